@@ -1,0 +1,17 @@
+//! Turns files into plain samples, in bounded memory: images, sentences and nuScenes frames.
+//!
+//! Nothing here knows tensors. Each reader makes one indexing pass, then streams its samples in an order that is a
+//! pure function of the seed and the epoch, so a position is all that it takes to resume.
+
+mod bytes;
+mod error;
+mod key;
+mod prefetch;
+
+#[cfg(feature = "tables")]
+mod cache;
+
+pub use crate::bytes::{Bytes, ParseBytesError};
+pub use error::{Error, Result, Skipped};
+pub use key::{Key, Rng};
+pub use prefetch::{Allowance, Prefetch};

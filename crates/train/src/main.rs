@@ -1,0 +1,2 @@
+//! lowburn.
+fn main() {}
