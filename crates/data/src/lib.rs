@@ -10,8 +10,14 @@ mod prefetch;
 
 #[cfg(feature = "tables")]
 mod cache;
+#[cfg(feature = "tables")]
+mod encoding;
+#[cfg(feature = "tables")]
+mod table;
 
 pub use crate::bytes::{Bytes, ParseBytesError};
+#[cfg(feature = "tables")]
+pub use encoding::read_text;
 pub use error::{Error, Result, Skipped};
 pub use key::{Key, Rng};
 pub use prefetch::{Allowance, Prefetch};

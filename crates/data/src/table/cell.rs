@@ -1,0 +1,67 @@
+//! What the text of one cell means.
+
+/// The finite number in `cell`. Of a comma and a point, the later is the decimal mark; a lone comma is one too.
+pub(crate) fn number(cell: &str) -> Option<f64> {
+    if cell.len() > 40 {
+        return None;
+    }
+    let cell = cell.replace('\u{2212}', "-");
+    let plain = match (cell.rfind(','), cell.rfind('.')) {
+        (Some(comma), Some(point)) if comma < point => cell.replace(',', ""),
+        (Some(_), _) => cell.replace('.', "").replace(',', "."),
+        (None, _) => cell,
+    };
+    plain.parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+/// Whether two column names differ only in letter case, spaces and punctuation, as `File Name` and `file_name`.
+pub(crate) fn same_name(one: &str, other: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
+    }
+    letters(one).eq(letters(other))
+}
+
+/// What a cell looks like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Empty,
+    Number,
+    /// A file name or an address.
+    File,
+    /// Several words, or a few with a full stop.
+    Sentence,
+    /// A label, an id or the name of a column.
+    Name,
+}
+
+impl Shape {
+    pub(crate) fn of(cell: &str) -> Self {
+        let is_extension = |end: &str| (3..=4).contains(&end.len()) && end.bytes().all(|b| b.is_ascii_alphabetic());
+        let words = cell.split_whitespace().take(4).count();
+        // From Thai on come the scripts that leave no space between words.
+        let unspaced = cell.chars().filter(|&letter| letter >= '\u{e00}' && letter.is_alphabetic()).take(7).count();
+        if cell.is_empty() {
+            Self::Empty
+        } else if number(cell).is_some() {
+            Self::Number
+        } else if words < 4 && (cell.contains("://") || cell.rsplit_once('.').is_some_and(|(_, e)| is_extension(e))) {
+            Self::File
+        } else if words == 4 || unspaced == 7 || (words > 1 && cell.ends_with(['.', '?', '!'])) || cell.ends_with('。')
+        {
+            Self::Sentence
+        } else {
+            Self::Name
+        }
+    }
+
+    /// The share of `cells` that have this shape; 0 where there are none.
+    pub(crate) fn share<'a>(self, cells: impl Iterator<Item = &'a str>) -> f64 {
+        let (mut alike, mut all) = (0, 0);
+        for cell in cells {
+            alike += usize::from(Self::of(cell) == self);
+            all += 1;
+        }
+        alike as f64 / all.max(1) as f64
+    }
+}
