@@ -1,0 +1,113 @@
+//! Tells from a file's framing whether all of it is there, without decoding it.
+
+use std::io::{Seek, SeekFrom};
+
+use super::{
+    DecodeError,
+    header::{Format, Reader, read_array},
+    jpeg,
+};
+
+type Result<T> = std::result::Result<T, DecodeError>;
+
+/// Fails if the picture needs more than the `length` bytes that the file has.
+pub(super) fn check(format: Format, file: &mut Reader, length: u64) -> Result<()> {
+    let needed = match format {
+        // Most files end in their closing mark. Only the others, cut short or with a trailer, are walked through.
+        Format::Jpeg if at(file, length.saturating_sub(2))? == [0xff, jpeg::END_OF_IMAGE] => length,
+        Format::Png if at(file, length.saturating_sub(8))? == *b"IEND" => length,
+        Format::Jpeg => jpeg_end(file)?,
+        Format::Png => png_end(file)?,
+        Format::WebP => 8 + u64::from(u32::from_le_bytes(at(file, 4)?) & !1),
+        Format::Bmp => bmp_end(file)?,
+        Format::Tiff => tiff_end(file)?,
+        Format::Gif => gif_end(file)?,
+    };
+    if needed <= length { Ok(()) } else { Err(DecodeError::Truncated) }
+}
+
+fn at<const N: usize>(file: &mut Reader, offset: u64) -> Result<[u8; N]> {
+    file.seek(SeekFrom::Start(offset))?;
+    read_array(file)
+}
+
+fn jpeg_end(file: &mut Reader) -> Result<u64> {
+    file.rewind()?;
+    let mut body = Vec::new();
+    while jpeg::next_segment(file, &mut body)? != jpeg::END_OF_IMAGE {}
+    Ok(file.stream_position()?)
+}
+
+/// A chunk is a length, a name, the data and a checksum.
+fn png_end(file: &mut Reader) -> Result<u64> {
+    file.seek(SeekFrom::Start(8))?;
+    loop {
+        let length = u32::from_be_bytes(read_array(file)?);
+        if read_array(file)? == *b"IEND" {
+            return Ok(file.stream_position()?);
+        }
+        file.seek_relative(i64::from(length) + 4)?;
+    }
+}
+
+/// The end of the pixel rows, which are padded to four bytes. Run-length coded files state the length instead.
+fn bmp_end(file: &mut Reader) -> Result<u64> {
+    const OS2_HEADER: u32 = 12;
+    let mut word = |offset| at(file, offset).map(u32::from_le_bytes);
+    let start = u64::from(word(10)?);
+    if word(14)? == OS2_HEADER {
+        return Ok(start);
+    }
+    if matches!(word(30)?, 1 | 2) {
+        return Ok(start + u64::from(word(34)?));
+    }
+    let row = (u64::from(word(18)?) * u64::from(word(26)? >> 16)).div_ceil(32) * 4;
+    Ok(start + row * u64::from(word(22)?.cast_signed().unsigned_abs()))
+}
+
+/// The end of the first page's last strip or tile. BigTIFF is left to the decoder.
+fn tiff_end(file: &mut Reader) -> Result<u64> {
+    let [order, _, v0, v1] = at(file, 0)?;
+    if v0.max(v1) != 42 {
+        return Ok(0);
+    }
+    let short = |file: &mut Reader, offset| {
+        at(file, offset).map(|b| u64::from(if order == b'I' { u16::from_le_bytes(b) } else { u16::from_be_bytes(b) }))
+    };
+    let long = |file: &mut Reader, offset| {
+        at(file, offset).map(|b| u64::from(if order == b'I' { u32::from_le_bytes(b) } else { u32::from_be_bytes(b) }))
+    };
+    let directory = long(file, 4)?;
+    let mut end = 0;
+    for entry in (0..short(file, directory)?).map(|number| directory + 2 + 12 * number) {
+        // The offsets and the byte counts of strips and of tiles: the last of each add up to the end.
+        if matches!(short(file, entry)?, 273 | 279 | 324 | 325) {
+            let (size, count) = (if short(file, entry + 2)? == 3 { 2 } else { 4 }, long(file, entry + 4)?);
+            let values = if size * count <= 4 { entry + 8 } else { long(file, entry + 8)? };
+            let last = values + size * count.saturating_sub(1);
+            end += if size == 2 { short(file, last)? } else { long(file, last)? };
+        }
+    }
+    Ok(end)
+}
+
+/// The end of the first frame. Extensions and frames both end in blocks that each start with their length.
+fn gif_end(file: &mut Reader) -> Result<u64> {
+    let palette = |flags: u8| if flags & 0x80 == 0 { 0 } else { 6i64 << (flags & 7) };
+    let [flags, _, _] = at(file, 10)?;
+    file.seek_relative(palette(flags))?;
+    loop {
+        let [kind] = read_array(file)?;
+        if kind == b',' {
+            let [.., flags] = read_array::<9>(file)?;
+            file.seek_relative(palette(flags))?;
+        }
+        file.seek_relative(1)?;
+        while let [length @ 1..=255] = read_array(file)? {
+            file.seek_relative(length.into())?;
+        }
+        if kind == b',' {
+            return Ok(file.stream_position()?);
+        }
+    }
+}
