@@ -12,6 +12,8 @@ mod prefetch;
 mod cache;
 #[cfg(feature = "tables")]
 mod encoding;
+#[cfg(feature = "image")]
+pub mod image;
 #[cfg(feature = "pixels")]
 pub mod pixels;
 #[cfg(feature = "tables")]

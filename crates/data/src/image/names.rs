@@ -1,0 +1,100 @@
+//! What the name of a file, a folder or a label means, and the order of names.
+
+use std::{cmp::Ordering, path::Path};
+
+use super::Split;
+use crate::table;
+
+/// Column names that hold a class, best first.
+pub(super) const LABEL_COLUMNS: &[&str] = &[
+    "label",
+    "labels",
+    "class",
+    "class_name",
+    "label_name",
+    "category",
+    "target",
+    "fine_label",
+    "class_id",
+    "label_id",
+    "category_id",
+];
+
+/// The extensions that are tried for a name that has none.
+pub(super) const USUAL_EXTENSIONS: &[&str] = &["jpg", "png", "jpeg", "tif", "JPG", "JPEG"];
+
+/// Includes formats that cannot be decoded, so that such a file is listed as skipped and not passed over.
+const PICTURE_EXTENSIONS: &[&str] = &[
+    "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "heic", "heif", "avif", "jxl", "jp2",
+    "ppm", "pgm", "pbm", "tga", "psd", "exr", "dcm", "dng", "cr2", "cr3", "nef", "arw",
+];
+
+impl Split {
+    /// The split that `name` stands for, in any letter case.
+    pub(super) fn named(name: &str) -> Option<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "train" | "training" => Some(Self::Train),
+            "val" | "valid" | "validation" | "dev" => Some(Self::Validation),
+            "test" | "testing" => Some(Self::Test),
+            _ => None,
+        }
+    }
+
+    /// The split that the last such word in `path` stands for, as in `data/train-00000-of-00003.parquet`.
+    pub(super) fn mentioned(path: &Path) -> Option<Self> {
+        path.to_string_lossy().rsplit(|letter: char| !letter.is_alphabetic()).find_map(Self::named)
+    }
+}
+
+pub(super) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+}
+
+pub(super) fn has_picture_extension(path: &Path) -> bool {
+    has_extension(path, PICTURE_EXTENSIONS)
+}
+
+/// The last part of `path` as text.
+pub(super) fn last_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Whether a system or a tool made this file or folder for itself.
+pub(super) fn is_litter(name: &str) -> bool {
+    const LITTER: &[&str] = &["__MACOSX", "Thumbs.db", "@eaDir", "$RECYCLE.BIN", "System Volume Information"];
+    name.starts_with('.') || LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter))
+}
+
+/// The class that a cell names. An empty cell and -1 name none.
+pub(super) fn class_in(cell: &str) -> Option<&str> {
+    (!cell.is_empty() && table::number(cell) != Some(-1.0)).then_some(cell)
+}
+
+/// Orders as timm orders classes: runs of digits by their value, so 2 comes before 10, and ignoring letter case.
+pub(super) fn natural_order(one: &str, other: &str) -> Ordering {
+    let (mut left, mut right) = (one, other);
+    while !left.is_empty() || !right.is_empty() {
+        let words = [&mut left, &mut right].map(|rest| take_run(rest, false));
+        let [a, b] = [&mut left, &mut right].map(|rest| take_run(rest, true).trim_start_matches('0'));
+        let [first, second] = words.map(|word| word.chars().flat_map(char::to_lowercase));
+        let order = first.cmp(second).then_with(|| (a.len(), a).cmp(&(b.len(), b)));
+        if order.is_ne() {
+            return order;
+        }
+    }
+    one.cmp(other)
+}
+
+fn take_run<'a>(rest: &mut &'a str, digits: bool) -> &'a str {
+    let run;
+    (run, *rest) = rest.split_at(rest.find(|letter: char| letter.is_ascii_digit() != digits).unwrap_or(rest.len()));
+    run
+}
+
+/// `names` in backticks for a message, cut short where there are many.
+pub(super) fn quote<T: AsRef<str>>(names: &[T]) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{}`", name.as_ref())).collect();
+    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    shown.join(", ") + &more
+}

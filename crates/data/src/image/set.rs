@@ -1,0 +1,215 @@
+//! A data set of pictures: its views, and its stream.
+
+use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{
+    Image, Split, Transform, discover,
+    index::{Index, Sample},
+    names::quote,
+};
+use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped};
+
+/// Views and streams list their samples in 4 bytes each. A run holds no more than this many such lists of them all.
+const LISTS: usize = 8;
+
+/// An indexed data set, or a view of part of one. Clones and views share the index.
+#[derive(Clone)]
+pub struct ImageSet {
+    index: Arc<Index>,
+    /// The samples of this view, in ascending order.
+    ids: Arc<Vec<u32>>,
+    classes: Arc<[String]>,
+    /// For each class of the index, its place in `classes`.
+    labels: Arc<[Option<u32>]>,
+}
+
+impl ImageSet {
+    /// Indexes the union of `paths`: class folders, label files or Parquet shards. Classes are matched by name.
+    ///
+    /// Unusable samples are listed in [`Self::skipped`]. It is an error if most pictures of one path are damaged, or if
+    /// validation has a class that training lacks.
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        discover::index(paths, true).map(Self::whole)
+    }
+
+    /// Indexes every picture in `paths`, which may also be single files, in a stable order and without labels.
+    pub fn open_unlabelled(paths: &[PathBuf]) -> Result<Self> {
+        discover::index(paths, false).map(Self::whole)
+    }
+
+    fn whole(index: Index) -> Self {
+        let classes = index.trained.iter().map(|&class| index.classes[class as usize].clone()).collect();
+        let mut labels = vec![None; index.classes.len()];
+        (0..).zip(&index.trained).for_each(|(label, &class)| labels[class as usize] = Some(label));
+        let mut ids: Vec<_> = (0..index.len() as u32).collect();
+        ids.retain(|&id| index.sample(id).class.is_none_or(|class| labels[class as usize].is_some()));
+        Self { index: Arc::new(index), ids: Arc::new(ids), classes, labels: labels.into() }
+    }
+
+    /// The names of the classes. A label is a place in this list, which is in natural order (2 before 10).
+    pub fn classes(&self) -> &[String] {
+        &self.classes
+    }
+
+    /// The number of samples in this view.
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Whether this view has no samples.
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// The number of samples of each class in this view.
+    pub fn counts(&self) -> Vec<u64> {
+        let mut counts = vec![0; self.classes.len()];
+        self.ids.iter().filter_map(|&id| self.label(id)).for_each(|label| counts[label as usize] += 1);
+        counts
+    }
+
+    /// What indexing left out of the whole data set. The same for every view.
+    pub fn skipped(&self) -> &[Skipped] {
+        &self.index.skipped
+    }
+
+    /// One-line remarks on how the data was read, for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.index.notes
+    }
+
+    /// Changes with the names, sizes, labels and splits of the samples and with the view, but not when the data is
+    /// moved or its files are touched.
+    pub fn fingerprint(&self) -> String {
+        let mut hash = Xxh3::new();
+        hash.update(&self.index.fingerprint.to_le_bytes());
+        for &id in self.ids.iter() {
+            hash.update(&id.to_le_bytes());
+            hash.update(&self.label(id).unwrap_or(u32::MAX).to_le_bytes());
+        }
+        format!("{:032x}", hash.digest128())
+    }
+
+    /// The most memory that the index holds now or held while it was made, with its views and their streams' orders.
+    pub fn index_bytes(&self) -> Bytes {
+        self.held_bytes() + self.index.transient
+    }
+
+    /// The part of [`Self::index_bytes`] that stays after opening.
+    pub fn held_bytes(&self) -> Bytes {
+        self.index.held + Bytes(4) * LISTS * self.index.len()
+    }
+
+    /// The working memory of the hungriest sample in this view, for [`Allowance::bytes`].
+    pub fn largest_scratch(&self, transform: &Transform) -> Bytes {
+        self.ids.iter().map(|&id| transform.scratch(&self.index.sample(id).header)).max().unwrap_or_default()
+    }
+
+    /// The samples of one split, which may be none.
+    pub fn part(&self, split: Split) -> Self {
+        self.view(self.ids.iter().copied().filter(|&id| self.index.sample(id).split == split).collect())
+    }
+
+    /// Splits off about `fraction` of each class, but never its last sample. Returns the rest, then that part.
+    pub fn hold_out(&self, fraction: f64, key: Key) -> (Self, Self) {
+        let mut ids = self.ids.to_vec();
+        key.rng().shuffle(&mut ids);
+        // Rounding is carried from class to class, so that many small classes still give their share.
+        let mut owed = 0.0;
+        let quota = |&count: &u64| {
+            owed = f64::min(owed, 0.5) + count as f64 * fraction.clamp(0.0, 1.0);
+            let taken = (owed.round() as u64).min(count.saturating_sub(1));
+            owed -= taken as f64;
+            taken
+        };
+        let counts = if self.classes.is_empty() { vec![self.len() as u64] } else { self.counts() };
+        let mut quotas: Vec<u64> = counts.iter().map(quota).collect();
+        let is_held_out = |id: &mut u32| {
+            let quota = &mut quotas[self.label(*id).unwrap_or(0) as usize];
+            quota.checked_sub(1).inspect(|&left| *quota = left).is_some()
+        };
+        let held_out = ids.extract_if(.., is_held_out).collect();
+        (self.view(ids), self.view(held_out))
+    }
+
+    /// The same samples with their labels as places in `names`, such as the classes of a trained model.
+    pub fn with_classes(&self, names: &[String]) -> Result<Self> {
+        let places: HashMap<_, _> = names.iter().enumerate().rev().map(|(at, name)| (name, at as u32)).collect();
+        let present = self.classes.iter().zip(self.counts()).filter(|&(_, count)| count > 0);
+        let unknown: Vec<_> = present.map(|(name, _)| name).filter(|name| !places.contains_key(name)).collect();
+        if !unknown.is_empty() {
+            let cause = format!("has pictures of {}, and the classes are {}", quote(&unknown), quote(names));
+            return Err(Error::invalid(&self.index.root, cause, "check the spelling, or remove those pictures"));
+        }
+        let labels = self.index.classes.iter().map(|name| places.get(name).copied()).collect();
+        Ok(Self { classes: names.into(), labels, ..self.clone() })
+    }
+
+    /// One item for each position from `start` on; a sample that fails keeps its position.
+    ///
+    /// With a key, the order and each sample's augmentation are pure functions of it. Without, the order is that of the
+    /// index. The allowance changes neither.
+    pub fn stream(
+        &self,
+        order: Option<Key>,
+        start: usize,
+        transform: Transform,
+        allowance: Allowance,
+    ) -> Prefetch<Result<Image, Skipped>> {
+        let mut ids = self.ids.to_vec();
+        if let Some(key) = order {
+            key.named("order").rng().shuffle(&mut ids);
+        }
+        let (index, set) = (self.index.clone(), self.clone());
+        let jobs = ids.into_iter().skip(start).map(move |id| (id, transform.scratch(&index.sample(id).header)));
+        Prefetch::new(jobs, allowance, move |id| set.decode(id, &transform, order))
+    }
+
+    /// The sample `id` as a stream without a key gives it.
+    ///
+    /// # Panics
+    /// If `id` is not that of an [`Image`] from this data set.
+    pub fn load(&self, id: u64, transform: &Transform) -> Result<Image, Skipped> {
+        self.decode(self.known(id), transform, None)
+    }
+
+    /// Where the sample `id` is: its path, or its shard and row.
+    ///
+    /// # Panics
+    /// If `id` is not that of an [`Image`] from this data set.
+    pub fn source(&self, id: u64) -> String {
+        self.index.source(self.known(id))
+    }
+
+    fn known(&self, id: u64) -> u32 {
+        assert!(id < self.index.len() as u64, "the data set has no sample {id}");
+        id as u32
+    }
+
+    fn decode(&self, id: u32, transform: &Transform, key: Option<Key>) -> Result<Image, Skipped> {
+        let Sample { header, .. } = self.index.sample(id);
+        let key = key.unwrap_or(Key::new(0)).named("augment").at(id.into());
+        match self.index.read(id).and_then(|file| transform.apply(&file, header, key)) {
+            Ok(pixels) => Ok(Image { id: id.into(), label: self.label(id), pixels }),
+            Err(reason) => Err(Skipped::new(self.index.source(id), reason)),
+        }
+    }
+
+    fn label(&self, id: u32) -> Option<u32> {
+        self.labels[self.index.sample(id).class? as usize]
+    }
+
+    fn view(&self, mut ids: Vec<u32>) -> Self {
+        ids.sort_unstable();
+        ids.shrink_to_fit();
+        Self { ids: Arc::new(ids), ..self.clone() }
+    }
+}
+
+impl fmt::Debug for ImageSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ImageSet").field("len", &self.len()).field("classes", &self.classes).finish_non_exhaustive()
+    }
+}
