@@ -125,6 +125,16 @@ impl Decoded {
 
     /// Puts the next line in `line`, without its end and cut to `limit` bytes. Says whether it is whole.
     pub(crate) fn read_line(&mut self, line: &mut String, limit: usize) -> Result<Option<bool>> {
+        self.read_until(|letter| letter == '\n', line, limit)
+    }
+
+    /// As [`Self::read_line`], for lines that end in other characters.
+    pub(crate) fn read_until(
+        &mut self,
+        ends: impl Fn(char) -> bool,
+        line: &mut String,
+        limit: usize,
+    ) -> Result<Option<bool>> {
         line.clear();
         let mut whole = None;
         loop {
@@ -132,18 +142,23 @@ impl Decoded {
             if text.is_empty() {
                 return Ok(whole);
             }
-            let end = text.find('\n');
+            let end = text.find(&ends);
             let part = &text[..end.unwrap_or(text.len())];
             if whole != Some(false) {
                 whole = Some(line.len() + part.len() <= limit);
                 line.push_str(&part[..part.floor_char_boundary(limit - line.len())]);
             }
-            let used = part.len() + usize::from(end.is_some());
+            let used = text.ceil_char_boundary(part.len() + 1);
             self.consume(used);
             if end.is_some() {
                 return Ok(whole);
             }
         }
+    }
+
+    /// Whether the source has been found to end too early.
+    pub(crate) fn is_truncated(&self) -> bool {
+        self.cut
     }
 
     /// Whether all has been consumed and the source broke off in mid-line, as a truncated archive does.

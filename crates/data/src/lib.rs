@@ -19,6 +19,9 @@ pub mod pixels;
 #[cfg(feature = "tables")]
 mod table;
 
+#[cfg(feature = "text")]
+pub mod text;
+
 pub use crate::bytes::{Bytes, ParseBytesError};
 #[cfg(feature = "tables")]
 pub use encoding::read_text;

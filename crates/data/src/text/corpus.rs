@@ -1,0 +1,116 @@
+//! The sentences of any number of files.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{
+    CorpusOptions, Sentence,
+    index::{self, Kind},
+    selection::{Selection, Side},
+    spool::{List, Spool},
+    stream::Stream,
+};
+use crate::{Bytes, Error, Key, Result, Skipped};
+
+/// The sentences of any number of files, indexed and ready to stream. Clones share the index.
+#[derive(Clone)]
+pub struct Corpus {
+    spool: Arc<Spool>,
+    selection: Selection,
+}
+
+impl Corpus {
+    /// Reads files and folders of plain text, gzip, zstd, CSV, JSON Lines and Parquet, or finds them in the cache.
+    ///
+    /// It is an error if they hold no sentence.
+    pub fn open(paths: &[PathBuf], options: &CorpusOptions) -> Result<Self> {
+        Self::of(paths, options, Kind::Sentences)
+    }
+
+    pub(super) fn of(paths: &[PathBuf], options: &CorpusOptions, kind: Kind) -> Result<Self> {
+        Ok(Self { spool: Arc::new(index::spool(paths, options, kind)?), selection: Selection::default() })
+    }
+
+    /// The number of sentences.
+    pub fn len(&self) -> u64 {
+        self.selection.rank(self.spool.summary.samples)
+    }
+
+    /// Whether there is no sentence, as may be after [`Self::hold_out`].
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What a user should hear about how the files were read: the split chosen, encodings, truncated archives.
+    pub fn notes(&self) -> &[String] {
+        &self.spool.summary.notes
+    }
+
+    /// How many sentences of the files were cut to [`SENTENCE_LIMIT`](super::SENTENCE_LIMIT).
+    pub fn cut_count(&self) -> u64 {
+        self.spool.summary.cut
+    }
+
+    /// How many items [`Self::skipped`] gives.
+    pub fn skipped_count(&self) -> u64 {
+        self.spool.summary.skips
+    }
+
+    /// All that was left out of the files, read back from the cache. Both parts of a hold-out give the same list.
+    pub fn skipped(&self) -> impl Iterator<Item = Skipped> + Send + use<> {
+        let spool = self.spool.clone();
+        (0..spool.blocks(List::Skips)).flat_map(move |block| {
+            let parse = |line: &str| serde_json::from_str(line).map_err(|cause| spool.damaged(cause));
+            let skips: Result<Vec<(String, String)>> =
+                spool.read(List::Skips, block).and_then(|lines| lines.lines().map(parse).collect());
+            let skips = skips.unwrap_or_else(|error| vec![(spool.path.display().to_string(), error.to_string())]);
+            skips.into_iter().map(|(source, reason)| Skipped { source, reason })
+        })
+    }
+
+    /// Names these sentences in this order, whatever files they came from. Equal fingerprints give equal streams.
+    pub fn fingerprint(&self) -> String {
+        let recipe = format!("{}{}", self.spool.summary.fingerprint, self.selection.recipe());
+        format!("{:032x}", xxh3_128(recipe.as_bytes()))
+    }
+
+    /// The most memory that the indexing pass, the index and one stream take.
+    pub fn memory(&self) -> Bytes {
+        // While the index grows by doubling, the old and the new copy take up to three times its size.
+        index::BUFFERS + self.spool.summary.reader + self.spool.index_bytes() * 3 + Stream::memory(&self.spool)
+    }
+
+    /// Splits into the sentences to train on and those held out: `fraction` of them, but no more than `at_most`.
+    ///
+    /// The held-out ones are drawn evenly from start to end. Any fraction above 0 holds out at least one sentence,
+    /// and at least one is left to train on.
+    pub fn hold_out(&self, fraction: f64, at_most: u64, key: Key) -> (Self, Self) {
+        let total = self.len();
+        let wanted = ((total as f64 * fraction).round() as u64).max(u64::from(fraction > 0.0));
+        let held = wanted.min(at_most).min(total.saturating_sub(1));
+        let side = |is_held| Self {
+            spool: self.spool.clone(),
+            selection: self.selection.then(Side { total, held, key, is_held }),
+        };
+        (side(false), side(true))
+    }
+
+    /// Each sentence once, from position `start` on, without reading what comes before it.
+    ///
+    /// With a key, the order is a shuffle across all files that depends only on the key and the sentences. With
+    /// `None` it is file order. The stream ends after an error.
+    pub fn stream(&self, order: Option<Key>, start: u64) -> impl Iterator<Item = Result<Sentence>> + Send + use<> {
+        Stream::new(self.spool.clone(), self.selection.clone(), order, start)
+    }
+
+    pub(super) fn damaged(&self) -> Error {
+        self.spool.damaged("a row lacks a field")
+    }
+}
+
+impl fmt::Debug for Corpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Corpus").field("len", &self.len()).field("cache", &self.spool.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,71 @@
+//! Input for prediction, where the rows that come out must line up with those that went in.
+
+use std::{
+    iter,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    SENTENCE_LIMIT, Split, columns,
+    files::{self, Content, Input},
+    style::{HEAD, SEPARATORS, Style},
+};
+use crate::{Error, Result, encoding::Decoded, table::Table};
+
+type Lines = Box<dyn Iterator<Item = Result<String>> + Send>;
+
+/// One item for each line of the text files in `paths`, blank ones too, and for each row of the tables, in order.
+///
+/// Nothing is split, skipped or cached. The text is trimmed and cut to [`SENTENCE_LIMIT`]. `column` is as in
+/// [`CorpusOptions`](super::CorpusOptions). A row that cannot be read is an error in its place. Every file is checked
+/// before the first item is given.
+pub fn lines(paths: &[PathBuf], column: Option<&str>) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
+    let mut found = Vec::new();
+    files::walk(paths, &mut |path, _| {
+        found.push(path.to_owned());
+        open(path, column).map(drop)
+    })?;
+    if let (true, Some(folder)) = (found.is_empty(), paths.first()) {
+        return Err(Error::invalid(folder, "holds no files", "check the path"));
+    }
+    let column = column.map(str::to_owned);
+    let read =
+        move |path: PathBuf| open(&path, column.as_deref()).unwrap_or_else(|error| Box::new(iter::once(Err(error))));
+    Ok(found.into_iter().flat_map(read))
+}
+
+fn open(path: &Path, column: Option<&str>) -> Result<Lines> {
+    match Input::open(path, Split::Auto, column)?.content {
+        Content::Text(text) => text_lines(*text),
+        Content::Table(table) => Ok(rows(columns::text(&table, column)?, *table)),
+    }
+}
+
+fn text_lines(mut text: Decoded) -> Result<Lines> {
+    let unicode_lines = Style::of_file(text.peek(HEAD)?, Split::Lines).unicode_lines;
+    let ends_line = move |letter| letter == '\n' || (unicode_lines && SEPARATORS.contains(&letter));
+    let (mut line, mut failed) = (String::new(), false);
+    let mut next = move || match text.read_until(ends_line, &mut line, SENTENCE_LIMIT)? {
+        Some(_) if !text.broke_off() => Ok(Some(line.trim().to_owned())),
+        None if !text.is_truncated() => Ok(None),
+        _ => Err(truncated(text.path())),
+    };
+    Ok(Box::new(iter::from_fn(move || {
+        let item = if failed { None } else { next().transpose() };
+        failed |= matches!(item, Some(Err(_)));
+        item
+    })))
+}
+
+fn rows(column: usize, mut table: Table) -> Lines {
+    Box::new(iter::from_fn(move || {
+        Some(table.next()?.and_then(|row| match row.cells {
+            Ok(cells) => Ok(cells[column][..cells[column].floor_char_boundary(SENTENCE_LIMIT)].to_owned()),
+            Err(fault) => Err(Error::invalid(table.locate(row.line), fault, "mend or remove the row")),
+        }))
+    }))
+}
+
+fn truncated(path: &Path) -> Error {
+    Error::invalid(path, "the archive is truncated", "copy or download it again")
+}

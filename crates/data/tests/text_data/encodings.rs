@@ -1,0 +1,139 @@
+//! Encodings, line ends, archives and folders.
+
+use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+use lowburn_data::{
+    read_text,
+    text::{Corpus, CorpusOptions},
+};
+
+use crate::scratch::*;
+
+const LINES: &str = "A avó não pôs açúcar no café.\nEle disse “até amanhã” e saiu.\nSão três horas da manhã.\n";
+const WRAPPED: &str =
+    "O Sr. João não pôs açúcar no café\nque a avó lhe trouxe. Ela ficou à\nespera.\n\nCapítulo dois\n\nFim.\n";
+
+fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(unit).collect()
+}
+
+#[test]
+fn encodings_and_line_ends_give_the_same_sentences() {
+    for (text, count) in [(LINES, 3), (WRAPPED, 4)] {
+        let clean = open("a.txt", text);
+        assert_eq!(clean.len(), count);
+        let marked = format!("\u{feff}{text}");
+        let variants = [
+            marked.clone().into_bytes(),
+            utf16(&marked, u16::to_le_bytes),
+            utf16(&marked, u16::to_be_bytes),
+            utf16(text, u16::to_le_bytes),
+            utf16(text, u16::to_be_bytes),
+            WINDOWS_1252.encode(text).0.into_owned(),
+            text.replace('\n', "\r\n").into_bytes(),
+            text.replace('\n', "\r").into_bytes(),
+            text.replace('\n', "\u{2029}").into_bytes(),
+        ];
+        for (number, variant) in variants.into_iter().enumerate() {
+            let corpus = open("b.txt", variant);
+            assert_eq!(texts(&corpus), texts(&clean), "variant {number}");
+            assert_eq!(corpus.fingerprint(), clean.fingerprint());
+        }
+    }
+}
+
+#[test]
+fn legacy_encodings_are_recognised_and_named() {
+    let samples = [
+        (WINDOWS_1251, "Мы долго шли по берегу реки и говорили о погоде."),
+        (SHIFT_JIS, "今日は天気がいいので、川のそばを散歩しました。"),
+        (GBK, "今天的天气很好，我们一起去公园散步吧。"),
+        (WINDOWS_1252, "We met at the café."),
+        (WINDOWS_1252, "Não."),
+    ];
+    for (encoding, text) in samples {
+        let corpus = open("a.txt", encoding.encode(text).0);
+        assert_eq!(texts(&corpus), [text]);
+        assert!(has_note(&corpus, encoding.name()));
+    }
+}
+
+#[test]
+fn the_first_accent_may_come_late_or_across_two_reads() {
+    for padding in 65_530..65_538 {
+        let text = format!("{}\r\n{LINES}", &numbered(2000)[..padding]);
+        for bytes in [text.as_bytes(), &WINDOWS_1252.encode(&text).0] {
+            assert!(read_text(Scratch::new().file("a.txt", bytes)).unwrap() == text.replace('\r', ""), "{padding}");
+        }
+    }
+}
+
+#[test]
+fn a_legacy_line_among_utf8_is_read_and_reported() {
+    let corpus = open("a.txt", [LINES.as_bytes(), b"Um caf\xe9 curto.\n"].concat());
+    assert_eq!(texts(&corpus)[2..], ["São três horas da manhã.", "Um café curto."]);
+    assert!(has_note(&corpus, "stray bytes"));
+}
+
+#[test]
+fn archives_are_told_by_content() {
+    let twice = texts(&open("a.txt", LINES.repeat(2)));
+    assert_eq!(texts(&open("a.txt", [gzip(LINES), gzip(LINES)].concat())), twice);
+    assert_eq!(texts(&open("a.gz", LINES.repeat(2))), twice);
+    assert_eq!(texts(&open("a.txt", zstd::encode_all(LINES.as_bytes(), 3).unwrap().repeat(2))), twice);
+    assert_eq!(texts(&open("a.CSV.gz", gzip("id,text\n1,Good day.\n"))), ["Good day."]);
+}
+
+#[test]
+fn a_truncated_archive_gives_the_whole_sentences_before_the_cut() {
+    let text = numbered(20_000);
+    let table = format!("text\n{text}");
+    let archives = [
+        ("a.gz", gzip(&text)),
+        ("a.gz", gzip(text.replace('\n', " "))),
+        ("a.csv.gz", gzip(table)),
+        ("a.zst", zstd::encode_all(text.as_bytes(), 1).unwrap()),
+    ];
+    for (name, archive) in archives {
+        let corpus = open(name, &archive[..archive.len() / 2]);
+        let found = texts(&corpus);
+        assert!((3000..12_000).contains(&found.len()), "{name}: {}", found.len());
+        assert!(found.iter().zip(text.lines()).all(|(found, line)| found == line));
+        assert!(has_note(&corpus, "truncated"));
+        assert!(corpus.skipped().map(|skip| skip.reason.contains("breaks off")).eq([true]), "{name}");
+    }
+}
+
+#[test]
+fn files_without_text_are_refused_with_the_cause() {
+    assert!(refusal("a.txt", "\n  \r\n\t\n").contains("blank lines"));
+    assert!(refusal("a.csv", "").contains("empty"));
+    assert!(refusal("a.txt", "%PDF-1.7\n1 0 obj").contains("PDF"));
+    assert!(refusal("a.csv", b"PK\x03\x04\x14\0").contains("Office"));
+    assert!(refusal("a.txt", (0..=255).collect::<Vec<u8>>()).contains("binary"));
+    assert!(refusal("a.txt", (0..4000u32).flat_map(u32::to_le_bytes).collect::<Vec<_>>()).contains("binary"));
+    assert!(refusal("a.parquet", b"PAR1\x15\0\0").contains("Parquet"));
+}
+
+#[test]
+fn read_text_has_a_limit() {
+    let message = read_text(Scratch::new().file("a.toml", vec![b'#'; 17 << 20])).unwrap_err().to_string();
+    assert!(message.contains("16 MiB"), "{message}");
+}
+
+#[test]
+fn a_folder_gives_its_text_in_order_and_lists_its_other_files() {
+    let scratch = Scratch::new();
+    scratch.file("data/b/two.jsonl", "{\"text\": \"Second one.\"}");
+    scratch.file("data/a.txt", "First one.");
+    scratch.file("data/paper.pdf", "%PDF-1.7");
+    for clutter in [".DS_Store", "._a.txt", "__MACOSX/a.txt", "LICENSE.txt", "README.md", "Thumbs.db"] {
+        scratch.file(&format!("data/{clutter}"), "Not a sample.");
+    }
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(scratch.path("data"), scratch.path("data/b/loop")).unwrap();
+    let corpus =
+        Corpus::open(&[scratch.path("data"), scratch.file("c.txt", "Third one.")], &CorpusOptions::default()).unwrap();
+    assert_eq!(texts(&corpus), ["First one.", "Second one.", "Third one."]);
+    assert!(corpus.skipped().map(|skip| skip.source.ends_with("paper.pdf") && skip.reason.contains("PDF")).eq([true]));
+    assert!(has_note(&corpus, "a.txt and 1 more: one sentence a line"));
+}
