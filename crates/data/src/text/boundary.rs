@@ -164,7 +164,7 @@ impl<'a> Item<'a> {
             (_, &[letter @ b'a'..b'z']) => char::from(letter + 1).to_string(),
             _ => return None,
         };
-        let near = &text[self.length..text.floor_char_boundary(ITEM_LIMIT)];
+        let near = text.get(self.length..text.floor_char_boundary(ITEM_LIMIT))?;
         Some(self.length + near.find(&format!(" {}{number}{}", self.bullet, self.close))?)
     }
 }
