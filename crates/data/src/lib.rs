@@ -14,6 +14,8 @@ mod cache;
 mod encoding;
 #[cfg(feature = "image")]
 pub mod image;
+#[cfg(feature = "nuscenes")]
+pub mod nuscenes;
 #[cfg(feature = "pixels")]
 pub mod pixels;
 #[cfg(feature = "tables")]

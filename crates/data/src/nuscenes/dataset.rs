@@ -1,0 +1,246 @@
+//! The frames of a data set, or a selection of them.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{
+    CLASS_NAMES, Frame, Grid, LabelSource, Object,
+    catalog::Catalog,
+    frame,
+    index::Sample,
+    splits::{self, Splits},
+};
+use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped};
+
+/// The share of the scenes that is held out where neither the user nor an official split says otherwise.
+const DEFAULT_VALIDATION_FRACTION: f64 = 0.2;
+
+/// How to open a data set.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The name or path of the version folder, where there are several. The flag is `--tables`.
+    pub version: Option<String>,
+    /// A folder of Occ3D, SurroundOcc or lidarseg labels outside the data's own. The flag is `--labels`.
+    pub labels: Option<PathBuf>,
+    /// The grid to use, such as a trained model's. Labels are made on it unless a benchmark's lie on the same one.
+    pub grid: Option<Grid>,
+    /// Also accept frames that have their images but cannot be labelled, as prediction does.
+    pub unlabelled: bool,
+}
+
+/// Key frames in order of scene and time. Cloning and selecting share the index.
+#[derive(Clone)]
+pub struct Dataset {
+    catalog: Arc<Catalog>,
+    ids: Arc<[u32]>,
+}
+
+impl Dataset {
+    /// Opens the tables found in `paths`, which also are the folders searched for sensor files and labels.
+    ///
+    /// Tables whose frames all lack files are no error: the result is empty, and [`Dataset::skipped`] says why.
+    pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
+        let catalog = Catalog::open(paths, options)?;
+        Ok(Self { ids: (0..catalog.accepted.len() as u32).collect(), catalog: Arc::new(catalog) })
+    }
+
+    /// The number of frames.
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Whether there is no frame.
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// The names of the scenes that have a frame, in order.
+    pub fn scenes(&self) -> Vec<&str> {
+        let mut scenes: Vec<_> = self.ids.iter().map(|&id| &*self.sample(id).scene).collect();
+        scenes.dedup();
+        scenes
+    }
+
+    /// The most cameras in a frame.
+    pub fn cameras(&self) -> usize {
+        self.ids.iter().map(|&id| self.catalog.index.cameras_of(self.frame(id)).count()).max().unwrap_or(0)
+    }
+
+    /// The grid that labels lie on.
+    pub fn grid(&self) -> Grid {
+        self.catalog.grid
+    }
+
+    /// The name of each class id. Free space is last.
+    pub fn class_names(&self) -> &'static [&'static str] {
+        &CLASS_NAMES
+    }
+
+    /// Where the labels come from.
+    pub fn label_source(&self) -> LabelSource {
+        self.catalog.source
+    }
+
+    /// Each key frame of the tables that was left out on opening. The same for every selection.
+    pub fn skipped(&self) -> &[Skipped] {
+        &self.catalog.skipped
+    }
+
+    /// What the user should be told about the data, a sentence each.
+    pub fn notes(&self) -> &[String] {
+        &self.catalog.notes
+    }
+
+    /// Changes with the frames, their ids, the grid and the source of labels, and not with paths or times.
+    pub fn fingerprint(&self) -> String {
+        let mut hash = Xxh3::new();
+        hash.update(format!("{:?} {:?}", self.label_source(), self.grid()).as_bytes());
+        for &id in self.ids.iter() {
+            hash.update(&id.to_le_bytes());
+            hash.update(self.sample(id).token.as_bytes());
+        }
+        format!("{:032x}", hash.digest128())
+    }
+
+    /// A bound on the memory of opening the data and of keeping it open, whether or not the index was cached.
+    pub fn index_bytes(&self) -> Bytes {
+        self.catalog.index.bytes(&self.catalog.layout)
+    }
+
+    /// A bound on the working memory of loading any one frame, which includes making its labels.
+    pub fn largest_scratch(&self, image_size: [u32; 2]) -> Bytes {
+        let scratch = |&id: &u32| frame::scratch(&self.catalog, id as usize, image_size, true);
+        self.ids.iter().map(scratch).max().unwrap_or_default()
+    }
+
+    /// A bound on the memory of one loaded [`Frame`].
+    pub fn frame_bytes(&self, image_size: [u32; 2]) -> Bytes {
+        frame::bytes(&self.catalog.grid, self.cameras(), image_size)
+    }
+
+    /// The frames of some scenes. A name is a scene's, or that of a split: official, or from `splits.json`.
+    pub fn with_scenes(&self, names: &[String]) -> Result<Self> {
+        let (Catalog { layout, index, .. }, present) = (&*self.catalog, self.scenes());
+        let (splits, mut chosen) = (Splits::read(layout)?, Vec::new());
+        for name in names {
+            let is_scene = index.samples.binary_search_by(|sample| (*sample.scene).cmp(name)).is_ok();
+            let holds = |scene: &&str| if is_scene { scene == name } else { splits.holds(name, scene) };
+            let before = chosen.len();
+            chosen.extend(present.iter().copied().filter(holds));
+            if chosen.len() == before {
+                let cause = match is_scene || splits.names().any(|split| split == name) {
+                    true => format!("`{name}` has no frame that can be used"),
+                    false => format!("no scene or split is called `{name}`"),
+                };
+                let (scenes, splits) = (splits::some_of(&present), splits.names().collect::<Vec<_>>().join(", "));
+                let remedy = format!("name a scene that has files ({scenes}) or a split that holds one ({splits})");
+                return Err(Error::invalid(&layout.tables, cause, remedy));
+            }
+        }
+        chosen.sort_unstable();
+        Ok(self.partition(|scene| chosen.binary_search(&scene).is_ok()).0)
+    }
+
+    /// Training frames, validation frames, and a sentence that says how they were chosen.
+    ///
+    /// Without a `fraction` this is the official split, if that leaves neither side empty. Otherwise `key` picks whole
+    /// scenes, as neighbouring frames are nearly the same; a single scene gives its last frames.
+    pub fn split(&self, fraction: Option<f64>, key: Key) -> (Self, Self, String) {
+        let mut scenes = self.scenes();
+        let mut reason = "";
+        if let Some([train, val]) = splits::official_pair(&self.catalog.layout, &scenes).filter(|_| fraction.is_none())
+        {
+            let (validation, training) = self.partition(|scene| splits::is_official(val, scene));
+            if !training.is_empty() && !validation.is_empty() {
+                return (training, validation, format!("using the official split into {train} and {val}"));
+            }
+            reason = match training.is_empty() {
+                true => "the official split leaves nothing to train on, so ",
+                false => "the official split leaves nothing to validate on, so ",
+            };
+        }
+
+        let fraction = fraction.unwrap_or(DEFAULT_VALIDATION_FRACTION);
+        let share = |count: usize| match count {
+            2.. if fraction > 0.0 => ((count as f64 * fraction).round() as usize).clamp(1, count - 1),
+            _ => 0,
+        };
+        let (frames, count) = (self.len(), scenes.len());
+        if share(frames) == 0 {
+            (self.clone(), self.take(0), "no frame is held out for validation".to_owned())
+        } else if count == 1 {
+            let (training, validation) = self.ids.split_at(frames - share(frames));
+            let how = format!("there is one scene, so the last {} of its {frames} frames are held out", share(frames));
+            (self.select(training), self.select(validation), how + "; they resemble the others, and will score well")
+        } else {
+            scenes.sort_by_key(|scene| key.named(scene).bits());
+            scenes.truncate(share(count));
+            scenes.sort_unstable();
+            let (validation, training) = self.partition(|scene| scenes.binary_search(&scene).is_ok());
+            let held = format!("{} of {count} held out ({})", scenes.len(), splits::some_of(&scenes));
+            (training, validation, format!("{reason}the data is split by scene, with {held}"))
+        }
+    }
+
+    /// The first `count` frames, or all if there are fewer.
+    pub fn take(&self, count: usize) -> Self {
+        self.select(&self.ids[..count.min(self.len())])
+    }
+
+    /// Loads the frames from position `start` on: shuffled by `order`, or else by scene and time.
+    ///
+    /// `image_size` is width and height. `labels` also loads [`Frame::points`]. A frame that fails keeps its position.
+    pub fn stream(
+        &self,
+        order: Option<Key>,
+        start: usize,
+        image_size: [u32; 2],
+        labels: bool,
+        allowance: Allowance,
+    ) -> Prefetch<Result<Frame, Skipped>> {
+        let mut ids = self.ids.to_vec();
+        if let Some(key) = order {
+            key.rng().shuffle(&mut ids);
+        }
+        let (planner, loader) = (self.catalog.clone(), self.catalog.clone());
+        let job = move |id: u32| (id as usize, frame::scratch(&planner, id as usize, image_size, labels));
+        Prefetch::new(ids.into_iter().skip(start).map(job), allowance, move |id| {
+            frame::load(&loader, id, image_size, labels)
+        })
+    }
+
+    /// The annotated boxes of a frame that this data set gave, in the table's order.
+    ///
+    /// # Panics
+    /// If the frame's id is not one of this data set's.
+    pub fn objects(&self, frame: &Frame) -> Result<Vec<Object>> {
+        frame::objects(&self.catalog, frame.id)
+    }
+
+    fn frame(&self, id: u32) -> u32 {
+        self.catalog.accepted[id as usize].frame
+    }
+
+    fn sample(&self, id: u32) -> &Sample {
+        &self.catalog.index.samples[self.frame(id) as usize]
+    }
+
+    fn select(&self, ids: &[u32]) -> Self {
+        Self { catalog: self.catalog.clone(), ids: ids.into() }
+    }
+
+    /// The frames whose scene is chosen, and the others.
+    fn partition(&self, is_chosen: impl Fn(&str) -> bool) -> (Self, Self) {
+        let (chosen, others): (Vec<_>, Vec<_>) = self.ids.iter().partition(|&&id| is_chosen(&self.sample(id).scene));
+        (self.select(&chosen), self.select(&others))
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tables = &self.catalog.layout.tables;
+        f.debug_struct("Dataset").field("tables", tables).field("frames", &self.len()).finish_non_exhaustive()
+    }
+}

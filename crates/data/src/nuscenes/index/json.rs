@@ -1,0 +1,151 @@
+//! Reads a JSON array a row at a time, through a window of fixed size that the row's strings borrow from.
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Deserializer, de};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Error, Result};
+
+/// The longest row. nuScenes' are under 1 KiB.
+const MAX_ROW_BYTES: usize = 64 << 10;
+/// Small enough to stay in the processor's cache between reading and parsing.
+const READ_BYTES: usize = 256 << 10;
+
+/// A token of any length as 64 bits. The odds that two of trainval's links are confused are 1 in 30 million.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Token(pub u64);
+
+impl Token {
+    pub fn of(text: &str) -> Self {
+        Self(xxh3_64(text.as_bytes()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Token {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Hasher;
+
+        impl de::Visitor<'_> for Hasher {
+            type Value = Token;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a token")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Token, E> {
+                Ok(Token::of(text))
+            }
+        }
+
+        deserializer.deserialize_str(Hasher)
+    }
+}
+
+/// A table that is being read.
+pub(super) struct Table {
+    path: PathBuf,
+    file: File,
+    window: String,
+    /// How much of `window` has been parsed.
+    at: usize,
+    /// Bytes read and not yet in `window`: between reads, the start of a character that a read cut in two.
+    pending: Vec<u8>,
+    exhausted: bool,
+    rows: usize,
+}
+
+impl Table {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(Error::io(path))?;
+        let (window, pending) = (String::new(), Vec::with_capacity(READ_BYTES + 4));
+        let mut table = Self { path: path.to_owned(), file, window, at: 0, pending, exhausted: false, rows: 0 };
+        table.fill()?;
+        if table.window.starts_with('\u{feff}') {
+            table.at = '\u{feff}'.len_utf8();
+        }
+        if table.peek()? != Some(b'[') {
+            return Err(damaged(path, "it is not a JSON array"));
+        }
+        table.at += 1;
+        Ok(table)
+    }
+
+    /// The next row, or `None` after the last.
+    pub fn next_row<'a, Row: Deserialize<'a>>(&'a mut self) -> Result<Option<Row>> {
+        match (self.peek()?, self.rows) {
+            (Some(b']'), _) => {
+                self.at += 1;
+                return self.peek()?.map_or(Ok(None), |_| Err(self.fault("more text follows the end of the table")));
+            }
+            (_, 0) => {}
+            (Some(b','), _) => self.at += 1,
+            (Some(_), _) => return Err(self.fault("a comma should follow it")),
+            (None, _) => return Err(self.fault("the file is cut short")),
+        }
+        self.rows += 1;
+        self.fill()?;
+        let mut parser = serde_json::Deserializer::from_str(&self.window[self.at..]).into_iter();
+        let cause = match parser.next() {
+            Some(Ok(row)) => {
+                self.at += parser.byte_offset();
+                return Ok(Some(row));
+            }
+            Some(Err(cause)) if !cause.is_eof() => without_position(&cause),
+            _ if self.exhausted => "the file is cut short".to_owned(),
+            _ => format!("it is longer than the limit of {MAX_ROW_BYTES} bytes"),
+        };
+        Err(self.fault(cause))
+    }
+
+    /// An error about the latest row.
+    pub fn fault(&self, cause: impl fmt::Display) -> Error {
+        damaged(&self.path, format!("row {}: {cause}", self.rows))
+    }
+
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.window.as_bytes().get(self.at) {
+                Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
+                Some(&byte) => return Ok(Some(byte)),
+                None if self.exhausted => return Ok(None),
+                None => self.fill()?,
+            }
+        }
+    }
+
+    /// Makes sure that a whole row lies in the window.
+    fn fill(&mut self) -> Result<()> {
+        if self.exhausted || self.window.len() - self.at >= MAX_ROW_BYTES {
+            return Ok(());
+        }
+        self.window.drain(..self.at);
+        self.at = 0;
+        let read = (&self.file).take(READ_BYTES as u64).read_to_end(&mut self.pending);
+        self.exhausted = read.map_err(Error::io(&self.path))? < READ_BYTES;
+        let text = str::from_utf8(&self.pending).or_else(|cause| match cause.error_len() {
+            None => str::from_utf8(&self.pending[..cause.valid_up_to()]),
+            Some(_) => Err(cause),
+        });
+        let text = text.map_err(|_| damaged(&self.path, "it is not UTF-8 text"))?;
+        self.window.push_str(text);
+        self.pending.drain(..text.len());
+        Ok(())
+    }
+}
+
+/// The parser counts lines from the start of the row, which would mislead.
+pub(super) fn without_position(cause: &serde_json::Error) -> String {
+    let message = cause.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
+}
+
+fn damaged(path: &Path, cause: impl ToString) -> Error {
+    Error::invalid(path, cause, "unpack the tables again, or correct the program that wrote them")
+}

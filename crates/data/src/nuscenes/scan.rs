@@ -1,0 +1,76 @@
+//! Reads a LiDAR scan: five little-endian f32 a point (x, y, z, intensity, ring), with no header.
+
+use std::{fs::File, io::Read, ops::Range};
+
+use glam::DVec3;
+
+use super::{LabelSource, catalog::Catalog};
+use crate::{Bytes, Skipped};
+
+const POINT_BYTES: usize = 20;
+/// The most points in a scan. nuScenes has 35,000, and a 128-beam sensor gives about 500,000.
+const MAX_SCAN_POINTS: u64 = 1 << 22;
+/// Returns from farther than this, in metres, are faults of the file.
+const MAX_RANGE: f64 = 1000.0;
+/// A beam that found nothing is stored as a point this close to the sensor, in metres.
+const MIN_RANGE: f64 = 1.0;
+/// The vehicle's outline in its own frame, with room for the mirrors: along x, and to either side.
+const VEHICLE: (Range<f64>, f64) = (-1.2..4.0, 1.1);
+
+/// One return.
+pub(super) struct Point {
+    /// In the sensor's frame.
+    pub position: DVec3,
+    /// From lidarseg, where that is the source of labels.
+    pub class: Option<u8>,
+}
+
+/// The number of points in a file of this length, or what is wrong with it.
+pub(super) fn point_count(bytes: u64) -> Result<u32, String> {
+    match (bytes / POINT_BYTES as u64, bytes % POINT_BYTES as u64) {
+        (0, 0) => Err("the LiDAR file is empty".into()),
+        (points @ ..=MAX_SCAN_POINTS, 0) => Ok(points as u32),
+        (points, 0) => Err(format!("the scan has {points} points, and the limit is {MAX_SCAN_POINTS}")),
+        _ => Err(format!("the LiDAR file is cut short: {bytes} bytes are not whole points of {POINT_BYTES} bytes")),
+    }
+}
+
+/// The memory that [`read`] takes for so many points, its result included.
+pub(super) fn scratch(points: usize) -> Bytes {
+    Bytes((POINT_BYTES + 1 + size_of::<Point>()) as u64) * points
+}
+
+/// The returns of a frame's scan, without those from the vehicle itself. None if the frame has no usable scan.
+pub(super) fn read(catalog: &Catalog, frame: u32) -> Result<Vec<Point>, Skipped> {
+    let (Some(count), Some(lidar)) = (catalog.points[frame as usize], catalog.index.lidar_of(frame)) else {
+        return Ok(Vec::new());
+    };
+    let (count, reading) = (count as usize, &catalog.index.readings[lidar]);
+    let bytes = read_exactly(catalog, &reading.file, count * POINT_BYTES)?;
+    let has_classes = catalog.source == LabelSource::Lidarseg;
+    let categories = has_classes.then(|| read_exactly(catalog, &reading.lidarseg, count)).transpose()?;
+
+    let sensor_to_ego = catalog.index.sensor_to_ego(lidar);
+    let mut points = Vec::with_capacity(count);
+    for (number, record) in bytes.as_chunks::<POINT_BYTES>().0.iter().enumerate() {
+        let values = record.as_chunks().0;
+        let position = DVec3::from([0, 1, 2].map(|axis| f64::from(f32::from_le_bytes(values[axis]))));
+        let on_ego = sensor_to_ego.point(position);
+        let is_own = VEHICLE.0.contains(&on_ego.x) && on_ego.y.abs() < VEHICLE.1;
+        let class = categories.as_ref().map(|categories| catalog.point_classes[usize::from(categories[number])]);
+        if (MIN_RANGE..MAX_RANGE).contains(&position.length()) && !is_own && class != Some(None) {
+            points.push(Point { position, class: class.flatten() });
+        }
+    }
+    Ok(points)
+}
+
+fn read_exactly(catalog: &Catalog, file: &str, length: usize) -> Result<Vec<u8>, Skipped> {
+    let path = catalog.path(file)?;
+    let mut bytes = Vec::with_capacity(length + 1);
+    match File::open(&path).and_then(|file| file.take(length as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(read) if read == length => Ok(bytes),
+        Ok(_) => Err(Skipped::new(path.display(), "the file has changed since the data was opened")),
+        Err(cause) => Err(Skipped::new(path.display(), cause)),
+    }
+}
