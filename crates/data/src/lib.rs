@@ -11,6 +11,7 @@ mod prefetch;
 #[cfg(feature = "tables")]
 mod cache;
 #[cfg(feature = "tables")]
+#[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod encoding;
 #[cfg(feature = "image")]
 pub mod image;
@@ -19,6 +20,7 @@ pub mod nuscenes;
 #[cfg(feature = "pixels")]
 pub mod pixels;
 #[cfg(feature = "tables")]
+#[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod table;
 
 #[cfg(feature = "text")]

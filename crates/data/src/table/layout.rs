@@ -118,6 +118,7 @@ fn header<'a>(rows: &'a [Record], known: &[&str]) -> Option<&'a Record> {
         // Whatever is above a header is dropped, so it must look like titles: narrower, or set off by an empty row.
         let set_off = rows[..=at].iter().rposition(|row| row.after_gap).filter(|_| names > 0).unwrap_or(0);
         let under_titles = above[set_off..].iter().all(|title| title.filled() < row.filled());
+        // Of two columns one may be an index without a name, as pandas writes it.
         let is_title = row.filled() == 1 && below.iter().all(|row| row.filled() > 1) && row.cells.len() != 2;
         let is_data = row.has(&[Shape::Number, Shape::File]) || (at > 0 && row.has(&[Shape::Sentence]));
         if is_data || (is_title && names == 0 && !below.is_empty()) || !(under_titles || names > 1) {

@@ -113,11 +113,12 @@ impl Table {
 
     /// What a user should hear about the rows read so far.
     pub(crate) fn remarks(&self) -> Vec<String> {
-        match &self.source {
-            Source::Delimited(source) => source.text.remarks(),
-            Source::JsonLines(source) => source.text.remarks(),
-            Source::Parquet(_) => Vec::new(),
-        }
+        self.source.text().map(Decoded::remarks).unwrap_or_default()
+    }
+
+    /// Whether the file has been found to end too early.
+    pub(crate) fn is_truncated(&self) -> bool {
+        self.source.text().is_some_and(Decoded::is_truncated)
     }
 
     /// The most memory that reading takes.
@@ -139,6 +140,14 @@ impl Iterator for Table {
 }
 
 impl Source {
+    fn text(&self) -> Option<&Decoded> {
+        match self {
+            Self::Delimited(source) => Some(&source.text),
+            Self::JsonLines(source) => Some(&source.text),
+            Self::Parquet(_) => None,
+        }
+    }
+
     fn next_row(&mut self) -> Result<Option<Row>> {
         match self {
             Self::Delimited(source) => source.next_row(),

@@ -9,6 +9,7 @@ use super::words::{comes_before_number, is_abbreviation, is_title, is_unspaced, 
 pub(super) const CONTEXT: usize = 64;
 /// The longest item of a list that is found by its number alone, in bytes.
 const ITEM_LIMIT: usize = 400;
+const ROMAN: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
 /// The length of the first sentence in `text`, if another follows it. Words are one space apart.
 ///
@@ -114,8 +115,9 @@ impl<'a> Stop<'a> {
     }
 
     fn point_ends_sentence(&self, next_word: &str, later: &str) -> bool {
-        let is_part = |letter: char| letter.is_alphanumeric() || matches!(letter, '.' | '°' | '\'' | '’');
-        let written = self.before[self.before.trim_end_matches(is_part).len()..].trim_start_matches(['\'', '.']);
+        let is_part = |letter: char| letter.is_alphanumeric() || matches!(letter, '.' | '-' | '°' | '\'' | '’');
+        let written = self.before[self.before.trim_end_matches(is_part).len()..].trim_start_matches(['\'', '.', '-']);
+        let written = written.rsplit("--").next().unwrap_or(written);
         if written.len() > 8 {
             return true;
         }
@@ -126,7 +128,7 @@ impl<'a> Stop<'a> {
         let is_initial =
             written.chars().count() == 1 && written.starts_with(|c: char| c.is_uppercase() || c.is_ascii_lowercase());
         let is_letters = |part: &str| part.chars().count() <= 2 && part.chars().all(char::is_alphabetic);
-        let is_acronym = word.contains('.') && word.split('.').all(is_letters);
+        let is_acronym = word.contains('.') && word.split(['.', '-']).all(is_letters);
         if is_initial || is_acronym || is_abbreviation(&word) {
             return opens_sentence(&next_word.to_lowercase()) && !later.starts_with('.');
         }
@@ -162,7 +164,7 @@ impl<'a> Item<'a> {
         let number = match (self.number.parse::<u32>(), self.number.as_bytes()) {
             (Ok(number), _) => (number + 1).to_string(),
             (_, &[letter @ b'a'..b'z']) => char::from(letter + 1).to_string(),
-            _ => return None,
+            _ => ROMAN.windows(2).find(|pair| pair[0] == self.number)?[1].to_owned(),
         };
         let near = text.get(self.length..text.floor_char_boundary(ITEM_LIMIT))?;
         Some(self.length + near.find(&format!(" {}{number}{}", self.bullet, self.close))?)

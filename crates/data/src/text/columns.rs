@@ -43,7 +43,10 @@ impl Roles {
             && let Some([first, second]) = pair(table)
         {
             let numbers: Vec<_> = all(table).filter(|&at| is_numeric(table, at) && !is_id(table, at)).collect();
-            let named = SCORE.iter().filter_map(|name| table.column(&[name])).find(|&at| is_numeric(table, at));
+            let named = SCORE
+                .iter()
+                .filter_map(|name| table.column(&[name]))
+                .find(|&at| is_numeric(table, at) || !is_filled(table, at));
             let Some(score) = named.or(only(&numbers)) else {
                 let cause = format!("has two columns of text but no obvious score; its columns are {}", listing(table));
                 return Err(Error::invalid(table.path(), cause, "name one `score`, or pick the text with --column"));
@@ -52,8 +55,9 @@ impl Roles {
         }
         let text = text(table, asked)?;
         let recurs = |at: usize| table.sample(at).collect::<HashSet<_>>().len() < table.sample(at).count();
+        let has_fractions = |at: usize| table.sample(at).filter_map(number).any(|value| value.fract() != 0.0);
         let others: Vec<_> = all(table).filter(|&at| at != text && !is_id(table, at) && is_filled(table, at)).collect();
-        let unnamed = only(&others).filter(|&at| recurs(at) && !is_prose(table, at));
+        let unnamed = only(&others).filter(|&at| recurs(at) && !is_prose(table, at) && !has_fractions(at));
         let label = table.column(&LABEL).filter(|&label| label != text).or(unnamed);
         Ok(label.map_or(Self::Text(text), |label| Self::Labelled { text, label }))
     }

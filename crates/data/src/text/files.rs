@@ -70,6 +70,7 @@ fn walk_folder(
 /// What systems, editors and publishers leave beside the data.
 fn is_clutter(name: &str) -> bool {
     name.starts_with('.')
+        || matches!(name, "@eadir" | "$recycle.bin" | "system volume information")
         || name.starts_with("~$")
         || matches!(
             name,

@@ -10,14 +10,18 @@ use super::{
     files::{self, Content, Input},
     style::{HEAD, SEPARATORS, Style},
 };
-use crate::{Error, Result, encoding::Decoded, table::Table};
+use crate::{
+    Error, Result,
+    encoding::Decoded,
+    table::{Row, Table},
+};
 
 type Lines = Box<dyn Iterator<Item = Result<String>> + Send>;
 
 /// One item for each line of the text files in `paths`, blank ones too, and for each row of the tables, in order.
 ///
 /// Nothing is split, skipped or cached. The text is trimmed and cut to [`SENTENCE_LIMIT`]. `column` is as in
-/// [`CorpusOptions`](super::CorpusOptions). A row that cannot be read is an error in its place. Every file is checked
+/// [`CorpusOptions`](super::CorpusOptions). A row that cannot be read is an error that ends its file. Every file is checked
 /// before the first item is given.
 pub fn lines(paths: &[PathBuf], column: Option<&str>) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
     let mut found = Vec::new();
@@ -44,25 +48,33 @@ fn open(path: &Path, column: Option<&str>) -> Result<Lines> {
 fn text_lines(mut text: Decoded) -> Result<Lines> {
     let unicode_lines = Style::of_file(text.peek(HEAD)?, Split::Lines).unicode_lines;
     let ends_line = move |letter| letter == '\n' || (unicode_lines && SEPARATORS.contains(&letter));
-    let (mut line, mut failed) = (String::new(), false);
-    let mut next = move || match text.read_until(ends_line, &mut line, SENTENCE_LIMIT)? {
+    let mut line = String::new();
+    Ok(until_error(move || match text.read_until(ends_line, &mut line, SENTENCE_LIMIT)? {
         Some(_) if !text.broke_off() => Ok(Some(line.trim().to_owned())),
         None if !text.is_truncated() => Ok(None),
         _ => Err(truncated(text.path())),
-    };
-    Ok(Box::new(iter::from_fn(move || {
-        let item = if failed { None } else { next().transpose() };
-        failed |= matches!(item, Some(Err(_)));
-        item
-    })))
+    }))
 }
 
 fn rows(column: usize, mut table: Table) -> Lines {
+    until_error(move || match table.next().transpose()? {
+        Some(Row { cells: Ok(cells), .. }) => {
+            Ok(Some(cells[column][..cells[column].floor_char_boundary(SENTENCE_LIMIT)].to_owned()))
+        }
+        Some(Row { cells: Err(fault), line }) => {
+            Err(Error::invalid(table.locate(line), fault, "mend or remove the row"))
+        }
+        None if table.is_truncated() => Err(truncated(table.path())),
+        None => Ok(None),
+    })
+}
+
+fn until_error(mut next: impl FnMut() -> Result<Option<String>> + Send + 'static) -> Lines {
+    let mut failed = false;
     Box::new(iter::from_fn(move || {
-        Some(table.next()?.and_then(|row| match row.cells {
-            Ok(cells) => Ok(cells[column][..cells[column].floor_char_boundary(SENTENCE_LIMIT)].to_owned()),
-            Err(fault) => Err(Error::invalid(table.locate(row.line), fault, "mend or remove the row")),
-        }))
+        let item = if failed { None } else { next().transpose() };
+        failed |= matches!(item, Some(Err(_)));
+        item
     }))
 }
 

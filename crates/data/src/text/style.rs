@@ -92,7 +92,8 @@ fn is_wrapped(lines: &[&str], caseless: bool) -> bool {
     for pair in lines.windows(2).filter(|pair| !pair[0].is_empty() && !pair[1].is_empty()) {
         inner += 1;
         full += usize::from(pair[0].chars().count() * 5 >= width * 3);
-        run_on += usize::from(!is_closed(pair[0]) && !pair[1].starts_with(char::is_uppercase));
+        let goes_on = !pair[1].starts_with(char::is_uppercase) || first_sentence(pair[0], caseless).is_some();
+        run_on += usize::from(!is_closed(pair[0]) && goes_on);
     }
     let ends_within = lines.iter().filter(|line| first_sentence(line, caseless).is_some()).count();
     let closed_paragraphs =

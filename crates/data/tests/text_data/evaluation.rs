@@ -69,7 +69,10 @@ fn labels_are_found_by_name_or_because_they_recur() {
 
 #[test]
 fn anything_else_is_plain_text_and_kinds_do_not_mix() {
-    for (name, content) in [("a.txt", "I like it.\nI hate it."), ("a.csv", "id,text\n1,I like it.\n2,I hate it.")] {
+    let measured = ("c.csv", "I like it.,0.5\nI hate it.,0.5");
+    for (name, content) in
+        [measured, ("a.txt", "I like it.\nI hate it."), ("a.csv", "id,text\n1,I like it.\n2,I hate it.")]
+    {
         assert!(matches!(benchmark(name, content), Benchmark::Text(corpus) if corpus.len() == 2));
     }
     let scratch = Scratch::new();

@@ -13,14 +13,14 @@ fn every_line_and_row_gives_one_item() {
     let scratch = Scratch::new();
     let paths = [
         scratch.file("a.txt", format!("One. Two. Three.\r\n\r\n{}\nin\u{2028}side\n", "x".repeat(100_000))),
-        scratch.file("b.csv", "id,text\n1,\"Two\nlines\"\n2,\n3,a,b\n4,Last"),
+        scratch.file("b.csv", "id,text\n1,\"Two\nlines\"\n2,\n3,Last\n4,a,b\n"),
         scratch.file("c.txt", "five\u{2029}six"),
     ];
     let items: Vec<_> = lines(&paths, None).unwrap().map(|item| item.unwrap_or_else(|_| "error".into())).collect();
     let long = "x".repeat(SENTENCE_LIMIT);
     assert_eq!(
         items,
-        ["One. Two. Three.", "", &long, "in\u{2028}side", "Two\nlines", "", "error", "Last", "five", "six"]
+        ["One. Two. Three.", "", &long, "in\u{2028}side", "Two\nlines", "", "Last", "error", "five", "six"]
     );
     assert!(lines(&[paths[0].clone(), scratch.file("d.txt", "%PDF-1.4")], None).is_err());
 }

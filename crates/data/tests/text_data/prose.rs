@@ -4,13 +4,14 @@ use lowburn_data::text::{SENTENCE_LIMIT, Split};
 
 use crate::scratch::*;
 
-const SENTENCES: [&str; 14] = [
+const SENTENCES: [&str; 15] = [
     "Dr. Silva paid 3.14 euros to Mrs. J. A. Reed at 5 p.m. on Monday.",
     "O Sr. Bento e a Sra. D. Glória leram o art. 5 na pág. 12 do livro.",
     "\"Who is there?\" I asked.",
     "\"Nobody,\" said a voice from behind the door of the U.S. Embassy.",
     "Is that so?!",
     "She wrote to ana.reis@example.org and waited... and waited.",
+    "Fui procurá-lo e quis vê-la, ou chamá-lo e imaginal-o.",
     "--Não sei, respondeu elle.",
     "« Je ne sais pas. »",
     "We sold it to Brown & Co.",
@@ -38,7 +39,7 @@ fn prose_gives_the_same_sentences_however_it_is_wrapped() {
     for width in [40, 72, 120] {
         let corpus = open("a.txt", (wrap(&paragraph, width) + "\n\n").repeat(300));
         assert!(has_note(&corpus, "hard-wrapped"), "{:?}", corpus.notes());
-        assert_eq!(texts(&corpus)[..14], SENTENCES);
+        assert_eq!(texts(&corpus)[..15], SENTENCES);
         assert!(texts(&corpus) == expected);
     }
     for end in ["\n", " ", "\u{2029}"] {
@@ -78,7 +79,7 @@ fn text_without_spaces_or_capitals_is_split() {
 
 #[test]
 fn an_endless_sentence_is_cut_and_counted() {
-    let endless = "palavrão ".repeat(300_000);
+    let endless = "Palavrão ".repeat(300_000);
     for text in [
         format!("{}{endless}\nThe end.", numbered(999)),
         format!("{}{endless}fim. The end.", numbered(999).replace('\n', " ")),

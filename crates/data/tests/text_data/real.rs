@@ -40,7 +40,7 @@ fn the_golden_rules_pass_as_documented() {
     }
     let rules = fs::read_to_string(data("sentence-rules/golden_rules_en.jsonl")).unwrap();
     let cases: Vec<Case> = rules.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!((cases.iter().filter(|case| passes(&case.text, &case.sentences)).count(), cases.len()), (0, 48));
+    assert_eq!((cases.iter().filter(|case| passes(&case.text, &case.sentences)).count(), cases.len()), (46, 48));
 }
 
 #[test]
@@ -51,18 +51,18 @@ fn unicodes_cases_pass_as_documented() {
     let pieces = |case: &str| case.split('÷').map(|piece| piece.split('×').filter_map(letter).collect()).collect();
     let cases = rules.lines().filter(|line| line.starts_with('÷')).map(|line| line.split('#').next().unwrap());
     let cases: Vec<Vec<String>> = cases.map(pieces).collect();
-    assert_eq!((cases.iter().filter(|case| passes(&case.concat(), case)).count(), cases.len()), (0, 502));
+    assert_eq!((cases.iter().filter(|case| passes(&case.concat(), case)).count(), cases.len()), (476, 502));
 }
 
 #[test]
 #[ignore = "needs LOWBURN_TEST_DATA"]
 fn the_novels_are_split_and_lose_no_letter() {
-    for (name, sentences) in [("prose/sherlock-holmes.txt", 0), ("prose/dom-casmurro.txt", 0)] {
+    for (name, sentences) in [("prose/sherlock-holmes.txt", 6500..6750), ("prose/dom-casmurro.txt", 4500..4750)] {
         let corpus = Corpus::open(&[data(name)], &CorpusOptions::default()).unwrap();
         assert!(has_note(&corpus, "hard-wrapped"));
         let bare = |text: String| text.replace(char::is_whitespace, "");
         assert!(bare(texts(&corpus).concat()) == bare(lowburn_data::read_text(data(name)).unwrap()));
-        assert_eq!(corpus.len(), sentences);
+        assert!(sentences.contains(&corpus.len()), "{name}: {}", corpus.len());
     }
 }
 

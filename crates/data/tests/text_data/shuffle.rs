@@ -47,9 +47,12 @@ fn an_epoch_over_several_windows_mixes_the_files_and_resumes_anywhere() {
 #[test]
 fn the_order_is_pinned() {
     let corpus = open("a.txt", numbered(60_000));
-    assert_eq!(ids(&corpus, Some(Key::new(1)), 59_997), [0, 0, 0]);
-    assert_eq!(ids(&corpus.hold_out(0.5, 3, Key::new(1)).1, None, 0), [0, 0, 0]);
-    assert_eq!(corpus.fingerprint(), "");
+    let held = corpus.hold_out(0.5, 3, Key::new(1)).1;
+    assert_eq!(ids(&corpus, Some(Key::new(1)), 59_997), [16_595, 25_593, 4537]);
+    assert_eq!(
+        (ids(&held, None, 0), held.fingerprint().as_str()),
+        (vec![5367, 24_957, 51_132], "8ce58ef9885f93a4ed875c284858fd08")
+    );
 }
 
 proptest! {
