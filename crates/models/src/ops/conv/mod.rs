@@ -1,0 +1,155 @@
+//! Convolution of channels-last images, `[count, height, width, channels]`, with filters `[out, height, width, in]`.
+//!
+//! The input may come with the [`Norm`] of the layer before. It is then read through that norm and a ReLU, so the
+//! activation between two convolutions never has to exist.
+
+mod cpu;
+
+use burn::tensor::Tensor;
+
+use super::{dispatch, norm::Norm};
+
+/// A square filter that is padded by half its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub(crate) size: usize,
+    pub(crate) stride: usize,
+}
+
+impl Window {
+    pub(crate) fn padding(self) -> usize {
+        self.size / 2
+    }
+
+    /// The output's dimensions for an input of `dims`.
+    pub(crate) fn output(self, [count, height, width, _]: [usize; 4], channels: usize) -> [usize; 4] {
+        let side = |input: usize| (input + 2 * self.padding() - self.size) / self.stride + 1;
+        [count, side(height), side(width), channels]
+    }
+}
+
+pub(crate) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
+    dispatch!(x, forward(x, activation, filters, window))
+}
+
+/// The gradient of the (activated) input, which has `dims`, added to `onto`.
+pub(crate) fn input_gradient(
+    gradient: Tensor<4>,
+    filters: Tensor<4>,
+    window: Window,
+    dims: [usize; 4],
+    onto: Option<Tensor<4>>,
+) -> Tensor<4> {
+    dispatch!(gradient, input_gradient(gradient, filters, window, dims, onto))
+}
+
+/// The gradient of the filters, added to `onto`.
+pub(crate) fn filter_gradient(
+    x: Tensor<4>,
+    activation: Option<&Norm>,
+    gradient: Tensor<4>,
+    window: Window,
+    onto: Tensor<4>,
+) -> Tensor<4> {
+    dispatch!(x, filter_gradient(x, activation, gradient, window, onto))
+}
+
+pub(crate) mod reference {
+    use burn::tensor::{
+        module,
+        ops::{ConvOptions, ConvTransposeOptions},
+    };
+
+    use super::{Norm, Tensor, Window};
+
+    pub(crate) fn channels_first(x: Tensor<4>) -> Tensor<4> {
+        x.permute([0, 3, 1, 2])
+    }
+
+    pub(crate) fn channels_last(x: Tensor<4>) -> Tensor<4> {
+        x.permute([0, 2, 3, 1])
+    }
+
+    fn options(window: Window) -> ConvOptions<2> {
+        ConvOptions::new([window.stride; 2], [window.padding(); 2], [1; 2], 1)
+    }
+
+    fn input(x: Tensor<4>, activation: Option<&Norm>) -> Tensor<4> {
+        channels_first(if let Some(norm) = activation { crate::ops::norm::reference::activate(x, norm) } else { x })
+    }
+
+    pub(crate) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
+        channels_last(module::conv2d(input(x, activation), channels_first(filters), None, options(window)))
+    }
+
+    pub(super) fn input_gradient(
+        gradient: Tensor<4>,
+        filters: Tensor<4>,
+        window: Window,
+        dims: [usize; 4],
+        onto: Option<Tensor<4>>,
+    ) -> Tensor<4> {
+        let unreached = [dims[1], dims[2]].map(|side| (side + 2 * window.padding() - window.size) % window.stride);
+        let options = ConvTransposeOptions::new([window.stride; 2], [window.padding(); 2], unreached, [1; 2], 1);
+        let x =
+            channels_last(module::conv_transpose2d(channels_first(gradient), channels_first(filters), None, options));
+        onto.into_iter().fold(x, Tensor::add)
+    }
+
+    pub(super) fn filter_gradient(
+        x: Tensor<4>,
+        activation: Option<&Norm>,
+        gradient: Tensor<4>,
+        window: Window,
+        onto: Tensor<4>,
+    ) -> Tensor<4> {
+        let (like, gradient) = (channels_first(onto.clone()), channels_first(gradient));
+        onto + channels_last(module::conv2d_weight_backward(input(x, activation), like, gradient, options(window)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use burn::tensor::Device;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::ops::testing::{assert_close, cases, on_each_device, random};
+
+    fn check(dims: [usize; 4], channels: usize, window: Window, fused: bool, device: &Device) {
+        let x = random(1, dims, device);
+        let filters = random(2, [channels, window.size, window.size, dims[3]], device);
+        let gradient = random(3, window.output(dims, channels), device);
+        let norm = fused.then(|| Norm::random(4, dims[3], device));
+        let (norm, onto) = (norm.as_ref(), fused.then(|| random(5, dims, device)));
+
+        let expected = reference::forward(x.clone(), norm, filters.clone(), window);
+        assert_close(forward(x.clone(), norm, filters.clone(), window), expected, 1e-5);
+        let expected = reference::input_gradient(gradient.clone(), filters.clone(), window, dims, onto.clone());
+        assert_close(input_gradient(gradient.clone(), filters.clone(), window, dims, onto), expected, 1e-5);
+        let expected = reference::filter_gradient(x.clone(), norm, gradient.clone(), window, filters.clone());
+        assert_close(filter_gradient(x, norm, gradient, window, filters), expected, 1e-5);
+    }
+
+    on_each_device!(the_shapes_of_a_resnet_match_the_reference);
+
+    fn the_shapes_of_a_resnet_match_the_reference(device: &Device) {
+        check([3, 21, 18, 3], 64, Window { size: 7, stride: 2 }, false, device);
+        check([2, 7, 8, 64], 64, Window { size: 3, stride: 1 }, true, device);
+        check([2, 7, 8, 64], 128, Window { size: 1, stride: 2 }, true, device);
+    }
+
+    proptest! {
+        #![proptest_config(cases(100))]
+
+        #[test]
+        fn any_shape_matches_the_reference(
+            dims in [1usize..4, 1usize..14, 1usize..14, 1usize..80],
+            channels in 1usize..80,
+            (half, stride) in (0usize..4, 1usize..4),
+            fused: bool,
+        ) {
+            check(dims, channels, Window { size: 2 * half + 1, stride }, fused, &Device::flex());
+        }
+    }
+}

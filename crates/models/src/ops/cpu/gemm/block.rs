@@ -1,0 +1,254 @@
+//! One thread's block of a product: packing, and the register tile.
+//!
+//! For each slice of the depth, the right side is packed into panels two vectors wide that stay in the L2 cache. A
+//! tile of the left side, in L1, then passes over all of them.
+
+use std::{cell::RefCell, ops::Range};
+
+use super::{
+    Operand, Start, Target,
+    operand::Source,
+    part,
+    simd::{Kernel, Simd, prefetch},
+};
+
+/// Multiples of every instruction set's tile.
+pub(super) const TILE_ROWS: usize = 12;
+pub(super) const TILE_COLUMNS: usize = 32;
+pub(super) const MOST_DEPTH: usize = 320;
+pub(super) const MOST_COLUMNS: usize = 256;
+/// A transposed left side is packed whole, so that it is read along its rows.
+pub(super) const MOST_TRANSPOSED_ROWS: usize = 264;
+/// The distance between the rows of a packed tile: not a power of two, so that they fall in different cache sets.
+const PITCH: usize = MOST_DEPTH + 16;
+const LEFT: usize = MOST_TRANSPOSED_ROWS * MOST_DEPTH;
+const RIGHT: usize = MOST_COLUMNS * MOST_DEPTH;
+const CACHE_LINE: usize = 16;
+
+thread_local! {
+    static PACKED: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) struct Block<'a> {
+    pub(super) a: &'a Operand<'a>,
+    pub(super) b: &'a Operand<'a>,
+    pub(super) target: &'a Target<'a>,
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
+    pub(super) depth: Range<usize>,
+}
+
+impl Kernel for Block<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let mut packed = PACKED.take();
+        packed.resize(LEFT + RIGHT + CACHE_LINE, 0.0);
+        let aligned = packed.as_ptr().align_offset(CACHE_LINE * size_of::<f32>());
+        let (left, right) = packed[aligned..].split_at_mut(LEFT);
+
+        let slices = self.depth.len().div_ceil(MOST_DEPTH).max(1);
+        for slice in 0..slices {
+            let depth = part(self.depth.len(), CACHE_LINE, slices, slice);
+            let depth = self.depth.start + depth.start..self.depth.start + depth.end;
+            let start = if slice == 0 { self.target.start } else { Start::Existing };
+            self.pack_right(simd, depth.clone(), left, right);
+            if self.a.transposed {
+                self.pack_transposed_left::<S>(depth.clone(), left);
+            }
+            for (tile, first) in self.rows.clone().step_by(S::ROWS).enumerate() {
+                let rows = first..self.rows.end.min(first + S::ROWS);
+                if self.a.transposed {
+                    let tile = &left[tile * S::ROWS * depth.len()..];
+                    self.sweep::<S, true>(simd, rows, depth.len(), tile, right, start);
+                } else {
+                    self.a.source.gather(simd, rows.clone(), depth.clone(), left, PITCH);
+                    self.sweep::<S, false>(simd, rows, depth.len(), left, right, start);
+                }
+            }
+        }
+        PACKED.set(packed);
+    }
+}
+
+impl Block<'_> {
+    /// Panels of `[depth][2 * LANES]`. Columns past the end keep old values; their sums are never stored.
+    #[inline(always)]
+    fn pack_right<S: Simd>(&self, simd: S, depth: Range<usize>, staging: &mut [f32], packed: &mut [f32]) {
+        let width = 2 * S::LANES;
+        let panels = self.columns.clone().step_by(width).map(|first| first..self.columns.end.min(first + width));
+        if let (true, Source::Matrix { data, stride }) = (self.b.transposed, self.b.source) {
+            for (panel, columns) in panels.enumerate() {
+                let from = &data[columns.start * stride + depth.start..];
+                let to = &mut packed[panel * width * depth.len()..][..width * depth.len()];
+                transpose(simd, from, stride, [columns.len(), depth.len()], to, width);
+            }
+            return;
+        }
+        // A few whole rows at a time: gathering has a cost for each piece, and dealing out fixed widths has none.
+        for first in depth.clone().step_by(TILE_ROWS) {
+            let rows = first..depth.end.min(first + TILE_ROWS);
+            self.b.source.gather(simd, rows.clone(), self.columns.clone(), staging, PITCH);
+            for panel in 0..panels.len() {
+                let to = &mut packed[(panel * depth.len() + first - depth.start) * width..][..rows.len() * width];
+                for (row, to) in to.chunks_exact_mut(width).enumerate() {
+                    to.copy_from_slice(&staging[row * PITCH + panel * width..][..width]);
+                }
+            }
+        }
+    }
+
+    /// Tiles of `[depth][ROWS]`.
+    #[inline(always)]
+    fn pack_transposed_left<S: Simd>(&self, depth: Range<usize>, packed: &mut [f32]) {
+        let Source::Matrix { data, stride } = self.a.source else { unreachable!("`Operand::t` checks this") };
+        for (step, row) in depth.clone().enumerate() {
+            let tiles = data[row * stride..][self.rows.clone()].chunks_exact(S::ROWS);
+            let (rest, mut at) = (tiles.remainder(), step * S::ROWS);
+            for tile in tiles {
+                packed[at..at + S::ROWS].copy_from_slice(tile);
+                at += S::ROWS * depth.len();
+            }
+            if !rest.is_empty() {
+                packed[at..at + rest.len()].copy_from_slice(rest);
+            }
+        }
+    }
+
+    /// Passes one packed tile of the left side over every panel.
+    #[inline(always)]
+    fn sweep<S: Simd, const TRANSPOSED: bool>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        depth: usize,
+        left: &[f32],
+        right: &[f32],
+        start: Start,
+    ) {
+        let width = 2 * S::LANES;
+        // Rows past the end of the block, and tiles that the last column cuts, are computed into this.
+        let mut spare = [[0.0; TILE_COLUMNS]; TILE_ROWS];
+        let spare: [*mut f32; TILE_ROWS] = spare.each_mut().map(|row| row.as_mut_ptr());
+        let mut lines = spare;
+        for (line, row) in lines.iter_mut().zip(rows.clone()) {
+            *line = self.target.data.wrapping_add(self.target.offset(row));
+        }
+        for (panel, first) in self.columns.clone().step_by(width).enumerate() {
+            let columns = width.min(self.columns.end - first);
+            let mut out = spare;
+            if columns == width {
+                for row in 0..TILE_ROWS {
+                    out[row] = if row < rows.len() { lines[row].wrapping_add(first) } else { spare[row] };
+                }
+            }
+            let (a, b) = (left.as_ptr(), right[panel * width * depth..][..width * depth].as_ptr());
+            // SAFETY: `Target::check` showed that each line holds all columns, and no other task has this block. The
+            // spare rows are a tile wide. `left` holds a whole tile of this depth, and `b` a whole panel.
+            unsafe {
+                let start = if columns == width { start } else { Start::Zero }.at(first);
+                match (S::ROWS, rows.len().div_ceil(S::ROWS / 3)) {
+                    (12, 3) => tile::<S, 12, TRANSPOSED>(simd, a, b, depth, &out, start),
+                    (12, 2) => tile::<S, 8, TRANSPOSED>(simd, a, b, depth, &out, start),
+                    (_, 3) => tile::<S, 6, TRANSPOSED>(simd, a, b, depth, &out, start),
+                    _ => tile::<S, 4, TRANSPOSED>(simd, a, b, depth, &out, start),
+                }
+            }
+            if columns < width {
+                for row in 0..rows.len() {
+                    // SAFETY: as above.
+                    let (line, sums) = unsafe {
+                        let line = std::slice::from_raw_parts_mut(lines[row].add(first), columns);
+                        (line, std::slice::from_raw_parts(spare[row], columns))
+                    };
+                    for (column, (value, sum)) in line.iter_mut().zip(sums).enumerate() {
+                        *value = match start {
+                            Start::Zero => *sum,
+                            Start::Existing => sum + *value,
+                            Start::Bias(bias) => sum + bias[first + column],
+                        };
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Start<'_> {
+    #[inline(always)]
+    fn at(self, column: usize) -> Self {
+        if let Self::Bias(bias) = self { Self::Bias(&bias[column..]) } else { self }
+    }
+}
+
+/// `ROWS` rows by two vectors of the product, summed in registers.
+///
+/// # Safety
+/// `a` must hold a packed tile and `b` a packed panel of `depth`; `out` and any bias must be two vectors wide.
+#[inline(always)]
+unsafe fn tile<S: Simd, const ROWS: usize, const TRANSPOSED: bool>(
+    simd: S,
+    mut a: *const f32,
+    mut b: *const f32,
+    depth: usize,
+    out: &[*mut f32; TILE_ROWS],
+    start: Start,
+) {
+    let (row_step, depth_step) = if TRANSPOSED { (1, S::ROWS) } else { (PITCH, 1) };
+    for line in &out[..ROWS] {
+        prefetch(*line);
+        prefetch(line.wrapping_add(S::LANES));
+    }
+    let mut sums = [[simd.splat(0.0); 2]; ROWS];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for _ in 0..depth {
+            let columns = [simd.load(b), simd.load(b.add(S::LANES))];
+            for (row, sum) in sums.iter_mut().enumerate() {
+                let value = simd.splat(*a.add(row * row_step));
+                *sum = [simd.mul_add(value, columns[0], sum[0]), simd.mul_add(value, columns[1], sum[1])];
+            }
+            (a, b) = (a.add(depth_step), b.add(2 * S::LANES));
+        }
+        for row in 0..ROWS {
+            for half in 0..2 {
+                let (to, sum) = (out[row].add(half * S::LANES), sums[row][half]);
+                let value = match start {
+                    Start::Zero => sum,
+                    Start::Existing => simd.add(sum, simd.load(to)),
+                    Start::Bias(bias) => simd.add(sum, simd.load(bias.as_ptr().add(half * S::LANES))),
+                };
+                simd.store(to, value);
+            }
+        }
+    }
+}
+
+/// `to[j][i] = from[i][j]` for `i < rows` and `j < columns`.
+#[inline(always)]
+fn transpose<S: Simd>(simd: S, from: &[f32], stride: usize, [rows, columns]: [usize; 2], to: &mut [f32], width: usize) {
+    if columns == 0 {
+        return;
+    }
+    assert!((rows - 1) * stride + columns <= from.len() && rows <= width && columns * width <= to.len());
+    let (whole_rows, whole_columns) = (rows / 8 * 8, columns / 4 * 4);
+    for i in (0..whole_rows).step_by(8) {
+        for j in (0..whole_columns).step_by(4) {
+            // SAFETY: the 8 x 4 block is inside the bounds asserted above.
+            unsafe {
+                simd.transpose_8x4(
+                    from.as_ptr().add(i * stride + j),
+                    stride,
+                    to.as_mut_ptr().add(j * width + i),
+                    width,
+                );
+            }
+        }
+    }
+    for i in 0..rows {
+        for j in if i < whole_rows { whole_columns } else { 0 }..columns {
+            to[j * width + i] = from[i * stride + j];
+        }
+    }
+}

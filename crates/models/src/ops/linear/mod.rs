@@ -1,0 +1,122 @@
+//! The linear layer, and the matrix product on tensors that it is made of.
+
+mod cpu;
+
+use burn::tensor::Tensor;
+
+use super::{Node, dispatch};
+use crate::{Init, Param, Params, Pass};
+
+/// `y = x · Wᵀ + b`, with PyTorch's layout. Its backward pass adds to the parameters' gradients in place.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    pub(crate) weight: Param,
+    pub(crate) bias: Param,
+}
+
+impl Linear {
+    /// Declares `{name}.weight` and `{name}.bias`, to be initialised as PyTorch does.
+    pub fn new(params: &mut Params, name: &str, inputs: usize, outputs: usize) -> Self {
+        let init = Init::Uniform((inputs as f32).sqrt().recip());
+        Self::with_init(params, name, [inputs, outputs], init, init)
+    }
+
+    pub(crate) fn with_init(params: &mut Params, name: &str, sizes: [usize; 2], weight: Init, bias: Init) -> Self {
+        let [inputs, outputs] = sizes;
+        Self {
+            weight: params.weight(format!("{name}.weight"), &[outputs, inputs], weight),
+            bias: params.weight(format!("{name}.bias"), &[outputs], bias),
+        }
+    }
+
+    /// `[rows, inputs]` to `[rows, outputs]`. The backward pass keeps `x` and nothing else.
+    pub fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let (x, layer) = (node.input(x), self.clone());
+        node.output(self.apply(&x), move |gradient| layer.backward(&x, &gradient, Onto::Zero).into())
+    }
+
+    /// The forward pass on a plain tensor, for use inside a larger fused op.
+    pub(crate) fn apply(&self, x: &Tensor<2>) -> Tensor<2> {
+        product(x.clone(), self.weight.value::<2>().transpose(), Onto::Bias(self.bias.value()))
+    }
+
+    /// Adds to the parameters' gradients, and returns that of `x`, added to `onto`.
+    pub(crate) fn backward(&self, x: &Tensor<2>, gradient: &Tensor<2>, onto: Onto) -> Tensor<2> {
+        self.weight.accumulate(|sum| product(gradient.clone().transpose(), x.clone(), Onto::Sum(sum)));
+        self.bias.add_gradient(column_sums(gradient.clone()));
+        product(gradient.clone(), self.weight.value(), onto)
+    }
+}
+
+/// What a product is added to.
+#[derive(Clone)]
+pub(crate) enum Onto {
+    Zero,
+    /// A row, repeated.
+    Bias(Tensor<1>),
+    /// A matrix, which is overwritten.
+    Sum(Tensor<2>),
+}
+
+/// `onto + a · b`. Transposed views and ranges of rows or columns are read where they are.
+pub(crate) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+    dispatch!(a, product(a, b, onto))
+}
+
+pub(crate) fn column_sums(x: Tensor<2>) -> Tensor<1> {
+    dispatch!(x, column_sums(x))
+}
+
+mod reference {
+    use super::{Onto, Tensor};
+
+    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+        match onto {
+            Onto::Zero => a.matmul(b),
+            Onto::Bias(bias) => a.matmul(b) + bias.unsqueeze(),
+            Onto::Sum(sum) => sum + a.matmul(b),
+        }
+    }
+
+    pub(super) fn column_sums(x: Tensor<2>) -> Tensor<1> {
+        x.sum_dim(0).flatten(0, 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use burn::tensor::{Device, s};
+
+    use super::*;
+    use crate::ops::testing::{assert_close, on_each_device, random};
+
+    on_each_device!(products_of_views_match_the_reference, a_layer_has_the_gradients_of_plain_burn);
+
+    fn products_of_views_match_the_reference(device: &Device) {
+        let a = random(1, [70, 45], device).slice(s![3..40, 2..]).transpose();
+        let b = random(2, [50, 37], device).transpose();
+        for onto in [Onto::Zero, Onto::Bias(random(3, [50], device)), Onto::Sum(random(4, [43, 50], device))] {
+            let expected = reference::product(a.clone(), b.clone(), onto.clone());
+            assert_close(product(a.clone(), b.clone(), onto), expected, 1e-5);
+        }
+    }
+
+    fn a_layer_has_the_gradients_of_plain_burn(device: &Device) {
+        let mut params = Params::default();
+        let layer = Linear::new(&mut params, "fc", 19, 33);
+        params.initialise(0, device);
+        let leaf = |tensor: Tensor<2>| tensor.autodiff().require_grad();
+        let (x, upstream) = (random(1, [150, 19], device), random(2, [150, 33], device));
+
+        let ours = leaf(x.clone());
+        let found = (layer.forward(ours.clone(), Pass::Record) * upstream.clone()).sum().backward();
+        let (x, weight, bias) = (leaf(x), leaf(layer.weight.value()), leaf(layer.bias.value::<1>().unsqueeze()));
+        let expected = ((x.clone().matmul(weight.clone().transpose()) + bias.clone()) * upstream).sum().backward();
+
+        assert_close(ours.grad(&found).unwrap(), x.grad(&expected).unwrap(), 1e-5);
+        assert_close(layer.weight.gradient().unwrap(), weight.grad(&expected).unwrap(), 1e-5);
+        assert_close(layer.bias.gradient::<1>().unwrap().unsqueeze(), bias.grad(&expected).unwrap(), 1e-5);
+    }
+}

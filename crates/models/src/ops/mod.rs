@@ -1,0 +1,43 @@
+//! Fused ops.
+//!
+//! Each has one signature, in its folder's `mod.rs`, beside a `reference` of a few plain Burn ops. The kernels in
+//! `cpu.rs` and `gpu.rs` are tested against that reference. Kernels work on plain tensors, and write over an argument
+//! that nothing else holds; a `Node` joins a forward and a backward kernel to Burn's autodiff.
+
+mod node;
+mod update;
+
+pub(crate) mod conv;
+pub(crate) mod cpu;
+pub(crate) mod linear;
+pub(crate) mod norm;
+pub(crate) mod pool;
+#[cfg(test)]
+pub(crate) mod testing;
+
+use burn::tensor::Tensor;
+pub use linear::Linear;
+pub(crate) use node::Node;
+pub use update::{Moments, Update, gradient_norm, weights_are_finite};
+
+use crate::{Error, Kernels, Result};
+
+/// Calls the function `$op` of the sibling module that suits the device of `$tensor`.
+macro_rules! dispatch {
+    ($tensor:expr, $op:ident($($argument:expr),* $(,)?)) => {
+        match $crate::ops::kernels(&$tensor) {
+            $crate::Kernels::Cpu => cpu::$op($($argument),*),
+            $crate::Kernels::Gpu => reference::$op($($argument),*),
+        }
+    };
+}
+pub(crate) use dispatch;
+
+pub(crate) fn kernels<const D: usize>(tensor: &Tensor<D>) -> Kernels {
+    Kernels::of(&tensor.device())
+}
+
+/// Brings a tensor's elements to the host. On a GPU this is where a failure of the work behind it shows.
+pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
+    tensor.try_into_vec_as().map_err(|cause| Error::Device(cause.to_string()))
+}

@@ -1,0 +1,50 @@
+//! What the tests of the fused ops share.
+
+use burn::tensor::{Device, Tensor, TensorData};
+use proptest::test_runner::{Config, RngSeed};
+
+/// Turns functions of a device into tests: `cpu::NAME`, and with the `wgpu` feature `gpu::NAME`.
+macro_rules! on_each_device {
+    ($($test:ident),+ $(,)?) => {
+        mod on_cpu {
+            $(#[test]
+            fn $test() {
+                super::$test($crate::Hardware::cpu().device());
+            })+
+        }
+
+        #[cfg(feature = "wgpu")]
+        mod on_gpu {
+            $(#[test]
+            fn $test() {
+                super::$test($crate::Hardware::open($crate::DeviceChoice::Wgpu).unwrap().device());
+            })+
+        }
+    };
+}
+pub(crate) use on_each_device;
+
+/// A seeded property test of `count` cases.
+pub(crate) fn cases(count: u32) -> Config {
+    Config { cases: count, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// `count` standard normal numbers.
+pub(crate) fn numbers(key: u64, count: usize) -> Vec<f32> {
+    (0..count as u64).map(|index| crate::random::normal(crate::random::bits(key, 0), index)).collect()
+}
+
+pub(crate) fn random<const D: usize>(key: u64, shape: [usize; D], device: &Device) -> Tensor<D> {
+    Tensor::from_data(TensorData::new(numbers(key, shape.iter().product()), shape), device)
+}
+
+/// Fails unless every element is within `tolerance` times the largest expected magnitude. NaN fails.
+#[track_caller]
+pub(crate) fn assert_close<const D: usize>(found: Tensor<D>, expected: Tensor<D>, tolerance: f32) {
+    assert_eq!(found.dims(), expected.dims());
+    let (found, expected) = (super::read(found).unwrap(), super::read(expected).unwrap());
+    let bound = tolerance * expected.iter().fold(1e-6f32, |largest, value| largest.max(value.abs()));
+    for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+        assert!((found - expected).abs() <= bound, "element {index} is {found}, not {expected} within {bound}");
+    }
+}
