@@ -1,5 +1,8 @@
 //! The one module that names devices. Everything else takes a Burn [`Device`] chosen at run time.
 
+#[cfg(feature = "wgpu")]
+mod wgpu;
+
 use std::{fmt, str::FromStr};
 
 use burn::{backend::DispatchDevice, tensor::Device};
@@ -97,12 +100,27 @@ impl Hardware {
     pub fn open(choice: DeviceChoice) -> Result<Self> {
         match choice {
             DeviceChoice::Auto | DeviceChoice::Cpu => Ok(Self::cpu()),
+            #[cfg(feature = "wgpu")]
+            DeviceChoice::Wgpu => match wgpu::open() {
+                Ok((device, name)) => Ok(Self { choice, device, description: format!("{name} (wgpu)") }),
+                Err(cause) => Err(Error::NoDevice {
+                    device: choice.to_string(),
+                    cause,
+                    remedy: "install your card's driver, or use --device cpu".into(),
+                }),
+            },
             _ => Err(Error::NoDevice {
                 device: choice.to_string(),
                 cause: "this build has no GPU backend".into(),
                 remedy: "use --device cpu".into(),
             }),
         }
+    }
+
+    /// The backends that this build holds, as `--device` spells them.
+    pub fn backends() -> Vec<&'static str> {
+        let all = [("cpu", true), ("wgpu", cfg!(feature = "wgpu")), ("cuda", cfg!(feature = "cuda"))];
+        all.into_iter().filter_map(|(name, built)| built.then_some(name)).collect()
     }
 
     /// The choice that names this device; never [`DeviceChoice::Auto`].

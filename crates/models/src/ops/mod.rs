@@ -9,6 +9,8 @@ mod update;
 
 pub(crate) mod conv;
 pub(crate) mod cpu;
+#[cfg(feature = "gpu")]
+pub(crate) mod gpu;
 pub(crate) mod linear;
 pub(crate) mod norm;
 pub(crate) mod pool;
@@ -27,7 +29,11 @@ macro_rules! dispatch {
     ($tensor:expr, $op:ident($($argument:expr),* $(,)?)) => {
         match $crate::ops::kernels(&$tensor) {
             $crate::Kernels::Cpu => cpu::$op($($argument),*),
-            $crate::Kernels::Gpu => reference::$op($($argument),*),
+            #[cfg(feature = "gpu")]
+            $crate::Kernels::Gpu => gpu::$op($($argument),*),
+            // Without the GPU kernels, any other backend of Burn's gets the reference.
+            #[allow(unreachable_patterns)]
+            _ => reference::$op($($argument),*),
         }
     };
 }

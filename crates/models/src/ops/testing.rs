@@ -17,12 +17,19 @@ macro_rules! on_each_device {
         mod on_gpu {
             $(#[test]
             fn $test() {
-                super::$test($crate::Hardware::open($crate::DeviceChoice::Wgpu).unwrap().device());
+                super::$test(&$crate::ops::testing::gpu());
             })+
         }
     };
 }
 pub(crate) use on_each_device;
+
+/// The GPU that kernels are tested on: wgpu's, or the one that `LOWBURN_TEST_DEVICE` names. Without one a test fails.
+#[cfg(feature = "wgpu")]
+pub(crate) fn gpu() -> Device {
+    let choice = std::env::var("LOWBURN_TEST_DEVICE").map_or(crate::DeviceChoice::Wgpu, |name| name.parse().unwrap());
+    crate::Hardware::open(choice).unwrap_or_else(|error| panic!("{error}")).device().clone()
+}
 
 /// A seeded property test of `count` cases.
 pub(crate) fn cases(count: u32) -> Config {

@@ -4,6 +4,8 @@
 //! activation between two convolutions never has to exist.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 
 use burn::tensor::Tensor;
 

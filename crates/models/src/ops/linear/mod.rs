@@ -1,6 +1,8 @@
 //! The linear layer, and the matrix product on tensors that it is made of.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 
 use burn::tensor::Tensor;
 

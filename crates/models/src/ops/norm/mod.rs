@@ -5,6 +5,8 @@
 //! the backward pass writes its result over that one.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+pub(crate) mod gpu;
 
 use burn::tensor::Tensor;
 

@@ -1,6 +1,8 @@
 //! The pooling of a ResNet's stem, fused with the norm and the ReLU before it.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 
 use burn::tensor::Tensor;
 

@@ -1,6 +1,8 @@
 //! The optimizer's arithmetic: one pass that changes a weight and its moments in place and clears its gradient.
 
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 
 use burn::tensor::Tensor;
 
