@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::{Error, Result};
 
 /// The cache folder for one kind of file, made if need be: under `LOWBURN_CACHE`, else the user's cache folder.
-pub(crate) fn folder(kind: &str) -> Result<PathBuf> {
+pub fn folder(kind: &str) -> Result<PathBuf> {
     let root = match env::var_os("LOWBURN_CACHE") {
         Some(root) if !root.is_empty() => PathBuf::from(root),
         _ => dirs::cache_dir().unwrap_or_else(env::temp_dir).join("lowburn"),

@@ -28,6 +28,8 @@ pub mod text;
 
 pub use crate::bytes::{Bytes, ParseBytesError};
 #[cfg(feature = "tables")]
+pub use cache::folder as cache_folder;
+#[cfg(feature = "tables")]
 pub use encoding::read_text;
 pub use error::{Error, Result, Skipped};
 pub use key::{Key, Rng};

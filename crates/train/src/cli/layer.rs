@@ -1,0 +1,181 @@
+//! Settings from flags, TOML files and defaults, laid over one another.
+//!
+//! Every source becomes the words of a command line, and the merged result is parsed once more. So a value in a file
+//! is checked by the same code, with the same message, as the flag.
+
+use std::{collections::BTreeMap, ffi::OsString, path::Path};
+
+use clap::{ArgMatches, Command, parser::ValueSource};
+
+use crate::{Error, Result, tasks::Defaults};
+
+/// The values of some flags, by their names in `config.toml`. A switch has `true` or `false`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Layer(BTreeMap<String, Vec<OsString>>);
+
+/// The two flags that say how long a run is.
+const LENGTH: [&str; 2] = ["epochs", "max_steps"];
+
+impl Layer {
+    pub(super) fn of(defaults: Defaults) -> Self {
+        Self(defaults.iter().map(|&(name, value)| (name.into(), vec![value.into()])).collect())
+    }
+
+    /// The flags that were typed.
+    pub(super) fn typed(matches: &ArgMatches) -> Self {
+        // clap also lists groups and positional arguments, whose names have capitals.
+        let typed = matches.ids().map(clap::Id::as_str).filter(|&id| id != "json" && !id.contains(char::is_uppercase));
+        let typed = typed.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
+        Self(
+            typed
+                .map(|name| (name.into(), matches.get_raw(name).into_iter().flatten().map(Into::into).collect()))
+                .collect(),
+        )
+    }
+
+    /// Reads a TOML file whose keys are flags of `command`, with `-` or `_` and in any letter case.
+    pub(super) fn read(path: &Path, command: &Command) -> Result<Self> {
+        let wrong = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
+        let layer = Self::from_toml(&lowburn_data::read_text(path)?, command).map_err(wrong)?;
+        layer.parse(command).map_err(|cause| wrong(cause.to_string()))?;
+        Ok(layer)
+    }
+
+    fn from_toml(text: &str, command: &Command) -> Result<Self, String> {
+        let table: toml::Table = text.parse().map_err(|cause: toml::de::Error| {
+            let line =
+                cause.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            format!(
+                "line {} is not TOML ({}); write `key = value`, with a decimal point in numbers, text in quotes, and \
+                 Windows paths in single quotes",
+                line + 1,
+                cause.message().trim()
+            )
+        })?;
+        let names = || command.get_arguments().map(|flag| flag.get_id().as_str()).filter(|&name| name != "config");
+        let mut layer = Self::default();
+        for (key, value) in table {
+            let name = key.trim_start_matches('-').to_lowercase().replace(['-', ' '], "_");
+            if !names().any(|known| known == name) {
+                let nearest =
+                    names().map(|known| (strsim::jaro_winkler(known, &name), known)).max_by(|a, b| a.0.total_cmp(&b.0));
+                return Err(match nearest {
+                    _ if value.is_table() => format!("[{key}] is a section; settings go at the top, with no sections"),
+                    Some((0.7.., known)) => format!("`{key}` is not a setting; did you mean `{known}`?"),
+                    _ => format!("`{key}` is not a setting; the keys are the flags that --help lists"),
+                });
+            }
+            let values = if let toml::Value::Array(values) = value { values } else { vec![value] };
+            let word = |value| match value {
+                // In double quotes, the `\t` of "C:\train" is a tab.
+                toml::Value::String(text) if text.contains(char::is_control) => {
+                    Err(format!("`{key}` holds a control character; put Windows paths in single quotes"))
+                }
+                toml::Value::String(text) => Ok(text.into()),
+                toml::Value::Array(_) | toml::Value::Table(_) => {
+                    Err(format!("`{key}` must be a value or a list of values"))
+                }
+                other => Ok(other.to_string().into()),
+            };
+            if layer.0.insert(name, values.into_iter().map(word).collect::<Result<_, _>>()?).is_some() {
+                return Err(format!("`{key}` is set twice; keep one"));
+            }
+        }
+        Ok(layer)
+    }
+
+    /// This layer, with what it lacks taken from `below`.
+    pub(super) fn over(self, mut below: Self) -> Self {
+        below.0.extend(self.0);
+        below
+    }
+
+    /// Like [`Layer::over`], but if this layer says how long the run is, in either way, `below` has no say in that.
+    pub(super) fn over_defaults(self, mut below: Self) -> Self {
+        if LENGTH.iter().any(|name| self.has(name)) {
+            below.0.retain(|name, _| !LENGTH.contains(&name.as_str()));
+        }
+        self.over(below)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|values| !values.is_empty())
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), vec![value.into()]);
+    }
+
+    /// Parses the layer as flags of `command`.
+    pub(super) fn parse(&self, command: &Command) -> Result<ArgMatches> {
+        let mut words = Vec::new();
+        for (name, values) in &self.0 {
+            let flag = format!("--{}", name.replace('_', "-"));
+            let known = command.get_arguments().find(|flag| flag.get_id() == name);
+            let known = known
+                .ok_or_else(|| Error::Usage(format!("{flag} is not a flag of the task {}", command.get_name())))?;
+            for value in values {
+                if known.get_action().takes_values() {
+                    words.push([flag.as_ref(), value.as_os_str()].join("=".as_ref()));
+                } else if value.eq_ignore_ascii_case("true") {
+                    words.push(flag.clone().into());
+                } else if !value.eq_ignore_ascii_case("false") {
+                    return Err(Error::Usage(format!("`{name}` must be true or false")));
+                }
+            }
+        }
+        command.clone().no_binary_name(true).try_get_matches_from(words).map_err(|cause| {
+            let text = cause.render().to_string();
+            let lines = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+            Error::Usage(lines.map(str::trim).collect::<Vec<_>>().join(" "))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::cli::flags::{RunFlags, TrainFlags};
+
+    fn read(text: &str) -> Result<Layer, String> {
+        let command = TrainFlags::augment_args(RunFlags::augment_args(Command::new("task")));
+        let layer = Layer::from_toml(text, &command)?;
+        layer.parse(&command).map_err(|cause| cause.to_string())?;
+        Ok(layer)
+    }
+
+    #[test]
+    fn keys_may_be_spelled_as_flags_and_values_as_text() {
+        assert_eq!(read("Batch-Size = '8'\ndata = 'a b'"), read("batch_size = 8\ndata = ['a b']"));
+        assert!(read("batch_size = 8").unwrap().has("batch_size"));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, message) in [
+            ("bach_size = 8", "did you mean `batch_size`?"),
+            ("memory = 4", "has no unit"),
+            ("\nlr = 0,001", "line 2 is not TOML"),
+            ("data = \"C:\\train\"", "single quotes"),
+            ("[train]\nlr = 1", "no sections"),
+            ("strict = 3", "true or false"),
+            ("max_steps = 1\nmax-steps = 2", "set twice"),
+            ("schedule = 'step'", "cosine, linear, constant"),
+        ] {
+            let found = read(text).unwrap_err();
+            assert!(found.contains(message), "{text}: {found}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_text_panics(text in r#"((lr|data|memory|strict|é|\[a\]) ?= ?(["'\[]?[-0-9a-zé,.\\ ]{0,6}["'\]]?)\r?\n?){0,3}"#) {
+            let _ = read(&text);
+        }
+    }
+}

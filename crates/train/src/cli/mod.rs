@@ -1,0 +1,178 @@
+//! The `lowburn` command line.
+
+mod commands;
+pub(crate) mod flags;
+mod interrupt;
+mod layer;
+mod request;
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, value_parser};
+use flags::RunFlags;
+use layer::Layer;
+use lowburn_models::weights::Source;
+
+use crate::{
+    Error, Result,
+    tasks::{self, Recipe, note},
+};
+
+/// One task, with its type forgotten.
+struct Entry {
+    name: &'static str,
+    command: fn() -> Command,
+    own_flags: fn(Command) -> Command,
+    recognises: fn(&serde_json::Value) -> bool,
+    run: fn(Verb, Layer) -> Result<()>,
+}
+
+const fn entry<T: Recipe>() -> Entry {
+    let (command, run) = (request::command::<T>, commands::run::<T>);
+    Entry { name: T::NAME, command, own_flags: T::Options::augment_args, recognises: T::recognises, run }
+}
+
+const TASKS: &[Entry] = &[
+    #[cfg(feature = "image")]
+    entry::<tasks::image::ImageTask>(),
+];
+
+/// What to do with a task.
+#[derive(Clone, Copy)]
+enum Verb {
+    Train,
+    Plan { json: bool },
+    Check { json: bool },
+    Eval { json: bool },
+    Predict,
+}
+
+/// Runs the process's own command line, and makes Ctrl-C save a checkpoint.
+pub fn main() -> ExitCode {
+    interrupt::listen();
+    ExitCode::from(run(std::env::args_os().skip(1)))
+}
+
+/// Runs a command, such as `["train", "image", "--data", "photos"]`, and returns its exit code: 0 done, 1 failed,
+/// 2 wrong usage, 3 does not fit, 130 interrupted.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let matches = match command().no_binary_name(true).try_get_matches_from(arguments) {
+        Ok(matches) => matches,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let Err(error) = dispatch(&matches) else { return 0 };
+    note(format!("error: {error}"));
+    match error {
+        Error::Usage(_) => 2,
+        Error::DoesNotFit(_) => 3,
+        Error::Interrupted => 130,
+        _ => 1,
+    }
+}
+
+fn command() -> Command {
+    let json = || Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print the result as JSON");
+    let by_task = |name, about| {
+        let tasks = TASKS.iter().map(|task| (task.command)());
+        Command::new(name).about(about).subcommands(tasks).subcommand_required(true).arg_required_else_help(true)
+    };
+    let by_model = |name, about| {
+        let model = Arg::new("MODEL").required(true).help("A run folder, a model folder or a Hugging Face id");
+        let command = RunFlags::augment_args(Command::new(name).arg(model)).mut_arg("data", |data| data.required(true));
+        with_every_tasks_flags(command).about(about)
+    };
+    let out = Arg::new("out").long("out").value_name("PATH").required(true).value_parser(value_parser!(PathBuf));
+    let out = out.help("A .csv for images, a .npy or .parquet for text, a folder for occupancy");
+    let shell = Arg::new("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
+    Command::new("lowburn")
+        .bin_name("lowburn")
+        .about("Trains a model inside the memory you give it")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .subcommand(by_task("train", "Train a model; without --data, a small one on generated data"))
+        .subcommand(by_task("plan", "Show how a job would fit, and train nothing").arg(json().global(true)))
+        .subcommand(by_task("check", "Show what would be read, and what skipped and why").arg(json().global(true)))
+        .subcommand(by_model("eval", "Score a model").arg(json()))
+        .subcommand(by_model("predict", "Run a model on new data").arg(out))
+        .subcommand(Command::new("completions").about("Print a shell's completion script").arg(shell))
+        .after_help(examples())
+}
+
+fn examples() -> String {
+    let first_lines =
+        TASKS.iter().filter_map(|task| Some((task.command)().get_after_help()?.to_string().lines().nth(1)?.to_owned()));
+    format!("Examples:\n{}", first_lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// The task is known only once the model is, so its flags are taken as plain words here and parsed later.
+fn with_every_tasks_flags(mut command: Command) -> Command {
+    for task in TASKS {
+        for flag in (task.own_flags)(Command::new(task.name)).get_arguments() {
+            if command.get_arguments().all(|known| known.get_id() != flag.get_id()) {
+                let flag = flag.clone().help_heading(task.name);
+                let takes_values = flag.get_action().takes_values();
+                command = command.arg(if takes_values { flag.value_parser(value_parser!(OsString)) } else { flag });
+            }
+        }
+    }
+    command
+}
+
+fn dispatch(matches: &ArgMatches) -> Result<()> {
+    let (name, matches) = matches.subcommand().expect("a subcommand is required");
+    let json = matches.try_get_one::<bool>("json").is_ok_and(|json| json == Some(&true));
+    let verb = match name {
+        "train" => Verb::Train,
+        "plan" => Verb::Plan { json },
+        "check" => Verb::Check { json },
+        "eval" => Verb::Eval { json },
+        "predict" => Verb::Predict,
+        _ => {
+            let (shell, mut script) = (matches.get_one::<clap_complete::Shell>("SHELL"), Vec::new());
+            clap_complete::generate(*shell.expect("it is required"), &mut command(), "lowburn", &mut script);
+            return print(String::from_utf8_lossy(&script));
+        }
+    };
+    if let Some((name, matches)) = matches.subcommand() {
+        let task = TASKS.iter().find(|task| task.name == name).expect("subcommands are made from the tasks");
+        return (task.run)(verb, Layer::typed(matches));
+    }
+    let model = matches.get_one::<String>("MODEL").expect("it is required");
+    let mut flags = Layer::typed(matches);
+    flags.set("model", model);
+    (task_of(model)?.run)(verb, flags)
+}
+
+fn task_of(model: &str) -> Result<&'static Entry> {
+    let source = Source::open(model, |text| note(text))?;
+    let config = match source.scratch() {
+        Some(name) if name.starts_with("bert") => serde_json::json!({ "model_type": "bert" }),
+        Some(name) => serde_json::json!({ "architecture": name }),
+        None => source.json("config.json")?,
+    };
+    TASKS.iter().find(|task| (task.recognises)(&config)).ok_or_else(|| {
+        let remedy = "name a run folder, a timm ResNet or a sentence-transformers model";
+        lowburn_data::Error::invalid(model, "no task of this build supports the model in its config.json", remedy)
+            .into()
+    })
+}
+
+/// Writes a result to standard output. A reader that has seen enough is no error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(lowburn_data::Error::io("standard output")(cause).into())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,132 @@
+//! From what was typed to what was meant: flags over a config file, over a resumed run's settings, over defaults.
+
+use std::{
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use clap::{Args, Command, FromArgMatches};
+use lowburn_data::{Error as FileError, Key};
+
+use super::{
+    Verb,
+    flags::{self, RunFlags, TrainFlags},
+    layer::Layer,
+};
+use crate::{
+    Error, Result, Settings,
+    run::{CONFIG, Opening},
+    tasks::{Job, Recipe, note},
+};
+
+/// Where runs go without `--out`.
+const RUNS: &str = "runs";
+
+pub(super) struct Request<T: Recipe> {
+    pub(super) settings: Settings,
+    pub(super) job: Job<T::Options>,
+    pub(super) out: PathBuf,
+    pub(super) opening: Opening,
+}
+
+/// The task's subcommand, with its defaults in the help.
+pub(super) fn command<T: Recipe>() -> Command {
+    let shared = TrainFlags::augment_args(RunFlags::augment_args(Command::new(T::NAME)));
+    let command = T::Options::augment_args(shared.next_help_heading("Options of this task"));
+    let general = toml::Table::try_from(Settings::default()).unwrap_or_default();
+    let with_default = |flag: clap::Arg| {
+        let own = T::DEFAULTS.iter().find(|(name, _)| flag.get_id() == name).map(|(_, value)| value.to_string());
+        let default = own.or_else(|| Some(general.get(flag.get_id().as_str())?.to_string().replace('"', "")));
+        match (flag.get_help(), default.filter(|_| flag.get_action().takes_values())) {
+            (Some(help), Some(default)) => flag.clone().help(format!("{help} [default: {default}]")),
+            _ => flag,
+        }
+    };
+    command.mut_args(with_default).about(T::ABOUT).long_about(None).after_help(format!("Examples:\n{}", T::EXAMPLES))
+}
+
+impl<T: Recipe> Request<T> {
+    pub(super) fn new(verb: Verb, mut given: Layer) -> Result<Self> {
+        let command = command::<T>();
+        if let Some(path) = parse::<TrainFlags>(&given, &command)?.config {
+            given = given.over(Layer::read(&path, &command)?);
+        }
+        let TrainFlags { out, resume, .. } = parse(&given, &command)?;
+        let out = out.unwrap_or_else(|| default_folder(T::NAME, resume));
+        if resume && out.join(CONFIG).is_file() {
+            let saved = Layer::read(&out.join(CONFIG), &command).map_err(|cause| match cause {
+                Error::Usage(cause) => Error::Usage(format!("cannot resume this run as the task {}: {cause}", T::NAME)),
+                other => other,
+            });
+            given = given.over_defaults(saved?);
+        } else if resume {
+            note(format!("{} holds no run yet, so this one starts from the first step", out.display()));
+        }
+        if !given.has("data") {
+            if !matches!(verb, Verb::Train | Verb::Plan { .. }) {
+                return Err(Error::Usage("name the data with --data PATH".into()));
+            }
+            given.set("data", example::<T>()?);
+            if !given.has("model") {
+                given = given.over_defaults(Layer::of(T::EXAMPLE_DEFAULTS));
+            }
+        }
+
+        let all = given.over_defaults(Layer::of(T::DEFAULTS));
+        let (run, train): (RunFlags, TrainFlags) = (parse(&all, &command)?, parse(&all, &command)?);
+        let settings = flags::settings(&run, &train);
+        settings.validate()?;
+        let job = Job {
+            data: run.data,
+            model: train.model.expect("every task has a default model"),
+            val: train.val,
+            val_fraction: train.val_fraction,
+            no_eval: train.no_eval,
+            options: parse(&all, &command)?,
+            split_key: Key::new(settings.seed).named("split"),
+        };
+        Ok(Self { settings, job, out, opening: if resume { Opening::Resume } else { Opening::New } })
+    }
+
+    /// The job's part of `config.toml`. Paths are made absolute, so that the file works from any folder.
+    pub(super) fn task_settings(&self) -> Result<toml::Table> {
+        let absolute = |path: &Path| path::absolute(path).as_deref().unwrap_or(path).to_string_lossy().into_owned();
+        let job = &self.job;
+        let mut table =
+            toml::Table::try_from(job).map_err(|cause| Error::Usage(format!("cannot record a setting: {cause}")))?;
+        let model = fs::canonicalize(&job.model).map_or_else(|_| job.model.clone(), |folder| absolute(&folder));
+        table.insert("model".into(), model.into());
+        for (name, paths) in [("data", &job.data), ("val", &job.val)].into_iter().filter(|(_, paths)| !paths.is_empty())
+        {
+            table.insert(name.into(), paths.iter().map(|path| absolute(path)).collect::<Vec<_>>().into());
+        }
+        Ok(table)
+    }
+}
+
+fn parse<F: FromArgMatches>(layer: &Layer, command: &Command) -> Result<F> {
+    F::from_arg_matches(&layer.parse(command)?).map_err(|cause| Error::Usage(cause.to_string()))
+}
+
+/// `runs/TASK-N`: the last one there is to resume, else the next.
+fn default_folder(task: &str, resume: bool) -> PathBuf {
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(task)?.strip_prefix('-')?.parse().ok();
+    let last: u32 = fs::read_dir(RUNS).into_iter().flatten().flatten().filter_map(number).max().unwrap_or(0);
+    Path::new(RUNS).join(format!("{task}-{}", if resume { last.max(1).into() } else { u64::from(last) + 1 }))
+}
+
+/// The folder of the task's generated data, written on first use.
+fn example<T: Recipe>() -> Result<PathBuf> {
+    let examples = lowburn_data::cache_folder("examples")?;
+    let folder = examples.join(format!("{}-{}", T::NAME, env!("CARGO_PKG_VERSION")));
+    if !folder.is_dir() {
+        let draft = tempfile::tempdir_in(&examples).map_err(FileError::io(&examples))?;
+        T::generate(draft.path())?;
+        // Another process may have been quicker, with the same files.
+        if let (Err(cause), false) = (crate::system::rename(draft.path(), &folder), folder.is_dir()) {
+            return Err(FileError::io(&folder)(cause).into());
+        }
+    }
+    note(format!("No --data was given, so this uses generated data in {}", folder.display()));
+    Ok(folder)
+}

@@ -1,0 +1,43 @@
+//! Why a run stops early.
+
+use lowburn_data::Skipped;
+
+use crate::Plan;
+
+/// The result of planning or training.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a run stops early. Each message names the cause and the next step.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The data, or the run folder, cannot be used.
+    #[error(transparent)]
+    File(#[from] lowburn_data::Error),
+    /// The model or the device cannot be used.
+    #[error(transparent)]
+    Model(#[from] lowburn_models::Error),
+    /// A setting is out of range, or contradicts another.
+    #[error("{0}")]
+    Usage(String),
+    /// No schedule fits the budget.
+    #[error("{}", .0.refusal())]
+    DoesNotFit(Box<Plan>),
+    /// A sample was skipped, and the settings are strict.
+    #[error("{}: {}; mend or remove it, or leave out --strict to skip it", .0.source, .0.reason)]
+    Strict(Skipped),
+    /// A step gave numbers that are not finite. It was not applied.
+    #[error(
+        "training diverged at step {step}: the {what} is not finite. Nothing from that step on was saved, and any \
+         earlier checkpoint stands; start again with a lower --lr, a --warmup or a --clip"
+    )]
+    Diverged {
+        /// The step, from 1.
+        step: u64,
+        /// Which number it was.
+        what: &'static str,
+    },
+    /// The user asked to stop. Training has saved a checkpoint.
+    #[error("interrupted")]
+    Interrupted,
+}

@@ -1,0 +1,55 @@
+//! The plan in words.
+
+use std::fmt;
+
+use super::Plan;
+use crate::settings::exactly;
+
+/// The most recomputed stages that are named.
+const NAMED: usize = 6;
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, bytes) in self.breakdown.lines().into_iter().filter(|(_, bytes)| bytes.0 > 0) {
+            writeln!(f, "  {name:<12}{bytes:>10}")?;
+        }
+        let (budget, minimum) = (self.budget_bytes, exactly(self.minimum_bytes));
+        writeln!(
+            f,
+            "  {:<12}{:>10}  of a budget of {budget}; the minimum is {minimum}",
+            "planned", self.planned_bytes
+        )?;
+        if let Some(host) = self.host_bytes {
+            writeln!(f, "  {:<12}{host:>10}  outside the budget", "host")?;
+        }
+        match self.batch_size.div_ceil(self.micro_batch) {
+            1 => writeln!(f, "  batch       {} at once", self.batch_size)?,
+            parts => writeln!(f, "  batch       {}, in up to {parts} parts of {}", self.batch_size, self.micro_batch)?,
+        }
+        match &self.recomputed[..] {
+            [] => writeln!(f, "  recomputed  nothing")?,
+            few if few.len() <= NAMED => writeln!(f, "  recomputed  {}", few.join(", "))?,
+            many => writeln!(f, "  recomputed  {} stages, from {} to {}", many.len(), many[0], many[many.len() - 1])?,
+        }
+        write!(f, "  time        about {:.2} times that with unlimited memory", self.relative_time)
+    }
+}
+
+impl Plan {
+    /// Why the job was refused, and what to do.
+    pub(crate) fn refusal(&self) -> String {
+        let advice = self.advice.join(", or ");
+        if self.limit == u64::MAX {
+            let largest = lowburn_data::Bytes(self.backend.largest_buffer);
+            return format!(
+                "one tensor is over this device's limit of {largest}, at any budget; try {advice}, or --device cpu"
+            );
+        }
+        let (budget, minimum) = (self.budget_bytes, self.minimum_bytes);
+        let lower = if advice.is_empty() { advice } else { format!(". To lower it, try {advice}") };
+        format!(
+            "the job does not fit in {budget}: the minimum is {minimum}, so --memory {} will do{lower}",
+            exactly(minimum)
+        )
+    }
+}

@@ -1,0 +1,66 @@
+//! All that a checkpoint holds besides tensors.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT_VERSION, logs::Marks};
+use crate::{Error, Result, Scores, console::Console};
+
+/// Where a run stands. The place in the data and all randomness follow from `step`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    format_version: u32,
+    /// The steps done.
+    pub(crate) step: u64,
+    /// The steps of the whole run.
+    pub(crate) steps: u64,
+    pub(crate) samples_seen: u64,
+    /// The last step's loss.
+    pub(crate) loss: Option<f64>,
+    /// The time of all steps.
+    pub(crate) seconds: f64,
+    /// The totals of [`Task::counts`](crate::Task::counts).
+    pub(crate) counts: BTreeMap<String, u64>,
+    /// The step after which the model was last scored.
+    pub(crate) evaluated: Option<u64>,
+    pub(crate) before: Option<Scores>,
+    pub(crate) best: Option<Best>,
+    pub(crate) logs: Marks,
+}
+
+/// The model in `model/`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Best {
+    pub(crate) step: u64,
+    pub(crate) scores: Scores,
+}
+
+impl State {
+    pub(crate) fn new(steps: u64) -> Self {
+        Self { format_version: FORMAT_VERSION, steps, ..Self::default() }
+    }
+
+    /// A checkpoint's state, for a run that is now to have `steps`.
+    pub(crate) fn resumed(self, steps: u64, console: &Console) -> Result<Self> {
+        if steps < self.step {
+            let done = self.step;
+            return Err(Error::Usage(format!("the run has already done {done} steps; raise --epochs or --max-steps")));
+        }
+        console.note(format!("Resuming after step {} of {steps}", self.step));
+        if steps != self.steps {
+            console.note(format!(
+                "The run had {} steps, so the learning-rate schedule is recomputed for {steps}",
+                self.steps
+            ));
+        }
+        Ok(Self { steps, ..self })
+    }
+
+    pub(crate) fn advance(&mut self, samples: u64, loss: Option<f64>, seconds: f64) {
+        self.step += 1;
+        self.samples_seen += samples;
+        self.loss = loss.or(self.loss);
+        self.seconds += seconds;
+    }
+}

@@ -1,0 +1,68 @@
+//! Windows.
+
+use std::{fs, io, ops::Range, path::Path, ptr, thread, time::Duration};
+
+use lowburn_data::Bytes;
+use windows_sys::Win32::System::{
+    Memory::{MEM_COMMIT, MEM_DECOMMIT, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree},
+    ProcessStatus::{GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS},
+    Threading::GetCurrentProcess,
+};
+
+pub(super) fn page_size() -> usize {
+    4096
+}
+
+/// Claims `len` bytes of address space, which cost nothing until they are committed.
+pub(super) fn reserve(len: usize) -> Option<usize> {
+    // SAFETY: a new reservation, at an address that the system chooses.
+    let start = unsafe { VirtualAlloc(ptr::null(), len, MEM_RESERVE, PAGE_NOACCESS) };
+    (!start.is_null()).then(|| start.expose_provenance())
+}
+
+/// Makes reserved or released pages ready for use. They read as zero.
+///
+/// # Safety
+/// `pages` must be whole pages of a reservation.
+pub(super) unsafe fn commit(pages: Range<usize>) -> bool {
+    // SAFETY: the caller's promise.
+    !unsafe { VirtualAlloc(ptr::with_exposed_provenance(pages.start), pages.len(), MEM_COMMIT, PAGE_READWRITE) }
+        .is_null()
+}
+
+/// Gives pages back to the system.
+///
+/// # Safety
+/// `pages` must be whole pages of a reservation that nothing refers to.
+pub(super) unsafe fn release(pages: Range<usize>) {
+    // SAFETY: the caller's promise.
+    unsafe { VirtualFree(ptr::with_exposed_provenance_mut(pages.start), pages.len(), MEM_DECOMMIT) };
+}
+
+/// The Windows heap gives back free pages by itself.
+pub(super) fn trim_heap() {}
+
+/// The process's peak working set.
+pub(crate) fn peak_memory() -> Bytes {
+    // SAFETY: the counters are plain numbers, and the pointer and the size are theirs.
+    let counters = unsafe {
+        let mut counters: PROCESS_MEMORY_COUNTERS = std::mem::zeroed();
+        GetProcessMemoryInfo(GetCurrentProcess(), &mut counters, size_of::<PROCESS_MEMORY_COUNTERS>() as u32);
+        counters
+    };
+    Bytes(counters.PeakWorkingSetSize as u64)
+}
+
+/// Virus scanners and indexers hold new files open for a moment, which blocks a rename, so this tries for a while.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    for _ in 0..50 {
+        if fs::rename(from, to).is_ok() {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    fs::rename(from, to)
+}
+
+/// NTFS journals its lists of names.
+pub(crate) fn sync_folder(_: &Path) {}

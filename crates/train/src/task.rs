@@ -1,0 +1,242 @@
+//! The one trait that the trainer serves.
+
+use std::{
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use burn::tensor::Device;
+use lowburn_data::{Allowance, Bytes, Key, Skipped};
+use lowburn_models::{Cost, Kernels, Params, Stage, weights};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Error, Result, console::Console};
+
+/// An epoch's samples, one item for each. A sample that fails keeps its slot as `Ok(Err(_))`; `Err(_)` ends the run.
+pub type Samples<'a, S> = Box<dyn Iterator<Item = Result<Result<S, Skipped>>> + 'a>;
+
+/// A model, its data and its loss.
+///
+/// Making a task must be cheap in memory: it declares its parameters and indexes its data, and the trainer plans from
+/// that before anything is loaded.
+pub trait Task: Sync {
+    /// One decoded sample, on the host.
+    type Sample;
+
+    /// What the planner and the logs need to know.
+    fn outline(&self) -> Outline;
+
+    /// The model's parameters.
+    fn params(&self) -> &Params;
+
+    /// An epoch from position `start` on. The order, and any augmentation, must depend on `order` alone.
+    fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Self::Sample>;
+
+    /// The stages from `batch.samples` to one number: their share of the whole batch's loss. That is, for each term
+    /// of the loss, its sum over these samples divided by its entry in `batch.totals`.
+    fn stages<'a>(&'a self, batch: Batch<'a, Self::Sample>) -> Vec<Stage<'a>>;
+
+    /// The cost of each of [`Task::stages`] for samples of these [sizes](Task::size). It must not fall as they grow.
+    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost>;
+
+    /// The one number that a sample's cost depends on, such as its tokens. At most [`Outline::largest_size`].
+    fn size(&self, _sample: &Self::Sample) -> usize {
+        1
+    }
+
+    /// What the sample adds to the divisor of each term of the loss. It is known from the labels.
+    fn weights(&self, _sample: &Self::Sample) -> Vec<f64> {
+        vec![1.0]
+    }
+
+    /// Named counts that are summed for each step's line in `metrics.jsonl`, and for the summary.
+    fn counts(&self, _sample: &Self::Sample) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    /// The samples that indexing left out.
+    fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
+        Box::new(std::iter::empty())
+    }
+
+    /// Gives the parameters their first values. A resumed run does not call it.
+    fn load(&self, seed: u64, device: &Device) -> Result<()> {
+        self.params().initialise(seed, device);
+        Ok(())
+    }
+
+    /// What the learning rate of the parameter called `name` is multiplied by.
+    fn rate_factor(&self, _name: &str) -> f64 {
+        1.0
+    }
+
+    /// Scores the model on held-out data, if there is any. It runs after each epoch and after the last step.
+    fn evaluate(&self, _inference: &Inference) -> Result<Option<Scores>> {
+        Ok(None)
+    }
+
+    /// Writes the model into the empty `folder`.
+    fn export(&self, folder: &Path) -> Result<()> {
+        Ok(weights::save(&folder.join("model.safetensors"), self.params().iter())?)
+    }
+}
+
+/// What is known of a task before it runs. Sizes are upper bounds, and the same from one run to the next.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outline {
+    /// The task's name.
+    pub name: String,
+    /// What progress is counted in, in the plural.
+    pub unit: String,
+    /// The training samples in an epoch.
+    pub samples: u64,
+    /// Whether a batch may be split and its gradients added up. Live BatchNorm rules that out.
+    pub independent: bool,
+    /// The largest [`Task::size`].
+    pub largest_size: usize,
+    /// One decoded sample.
+    pub sample_bytes: Bytes,
+    /// The working memory for decoding the hardest sample.
+    pub scratch_bytes: Bytes,
+    /// All else on the host: the index, a tokenizer, the tallies of evaluation.
+    pub resident_bytes: Bytes,
+    /// Changes when the data does, so that a run is not resumed on other data.
+    pub fingerprint: String,
+    /// Flags that would lower the memory, to suggest when the job does not fit.
+    pub advice: Vec<String>,
+    /// Whether to score the model before training too, and to warn if training makes it worse.
+    pub scores_first: bool,
+}
+
+impl Outline {
+    /// A task of `samples` independent samples that each take `sample_bytes`.
+    pub fn new(name: &str, samples: u64, sample_bytes: Bytes) -> Self {
+        Self {
+            name: name.to_owned(),
+            unit: "samples".into(),
+            samples,
+            independent: true,
+            largest_size: 1,
+            sample_bytes,
+            scratch_bytes: Bytes(0),
+            resident_bytes: Bytes(0),
+            fingerprint: samples.to_string(),
+            advice: Vec::new(),
+            scores_first: false,
+        }
+    }
+}
+
+/// Some or all of one step's samples.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch<'a, S> {
+    /// The samples to run now.
+    pub samples: &'a [S],
+    /// For each term of the loss, the sum of [`Task::weights`] over the whole step.
+    pub totals: &'a [f64],
+    /// The step's key. Draw from it by each sample's own id, never by its place in `samples`.
+    pub key: Key,
+    /// Where the parameters are.
+    pub device: &'a Device,
+}
+
+/// What forward passes outside training may use, to stay inside the plan.
+#[non_exhaustive]
+pub struct Inference<'a> {
+    /// Where the parameters are.
+    pub device: &'a Device,
+    /// The most samples in one pass.
+    pub batch_size: usize,
+    /// For decoding ahead.
+    pub allowance: Allowance,
+    pub(crate) console: &'a Console,
+    pub(crate) interrupt: &'a AtomicBool,
+    pub(crate) skip: &'a dyn Fn(Skipped) -> Result<()>,
+}
+
+impl Inference<'_> {
+    /// Hands `samples`, of which there are `total` if that is known, to `run` a batch at a time. It shows progress,
+    /// records the samples that fail, and stops when the user interrupts.
+    pub fn in_batches<S>(
+        &self,
+        mut samples: Samples<S>,
+        total: Option<u64>,
+        mut run: impl FnMut(Vec<S>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut done, of) = (0, total.map(|total| format!("/{total}")).unwrap_or_default());
+        while let Some(batch) = next_batch(&mut samples, self.batch_size, self.skip)? {
+            if self.interrupt.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            done += batch.len();
+            if !batch.is_empty() {
+                run(batch)?;
+            }
+            self.console.progress(false, || format!("Running the model: {done}{of}"));
+        }
+        Ok(())
+    }
+}
+
+/// The good samples among the next `slots`, or `None` at the end.
+pub(crate) fn next_batch<S>(
+    samples: &mut Samples<S>,
+    slots: usize,
+    skip: &dyn Fn(Skipped) -> Result<()>,
+) -> Result<Option<Vec<S>>> {
+    let mut batch = None;
+    for slot in samples.take(slots) {
+        let batch = batch.get_or_insert_with(Vec::new);
+        slot?.map(|sample| batch.push(sample)).or_else(skip)?;
+    }
+    Ok(batch)
+}
+
+/// How good a model is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The name of the score that picks the best model. Higher is better, unless it is `loss`.
+    pub main: String,
+    /// Every score by name, as in `summary.json`.
+    pub values: Map<String, Value>,
+    /// Whatever else the task wants to show of this evaluation later. It is kept in checkpoints, so keep it small.
+    pub details: Value,
+}
+
+impl Scores {
+    /// Scores whose main one is `name`.
+    pub fn new(name: &str, value: f64) -> Self {
+        Self { main: name.to_owned(), values: Map::new(), details: Value::Null }.with(name, value)
+    }
+
+    /// Adds a score.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.values.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// The main score, turned so that higher is better. One that is not a number is the worst.
+    pub(crate) fn merit(&self) -> f64 {
+        let sign = if self.main == "loss" { -1.0 } else { 1.0 };
+        self.values.get(&self.main).and_then(Value::as_f64).map_or(f64::NEG_INFINITY, |value| sign * value)
+    }
+}
+
+/// The scores that are single numbers, the main one first.
+impl std::fmt::Display for Scores {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (main, others): (Vec<_>, Vec<_>) = self.values.iter().partition(|(name, _)| **name == self.main);
+        let parts = main.into_iter().chain(others).filter_map(|(name, value)| match value {
+            Value::Number(number) if number.is_f64() => Some(format!("{name} {:.4}", number.as_f64()?)),
+            Value::Number(number) => Some(format!("{name} {number}")),
+            Value::Null => Some(format!("{name} undefined")),
+            _ => None,
+        });
+        f.write_str(&parts.collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,140 @@
+//! Which pictures are trained on and which are scored, and which classes the model gets.
+
+use std::{collections::HashSet, path::PathBuf};
+
+use lowburn_data::{
+    Bytes, Error as FileError, Skipped,
+    image::{ImageSet, Split},
+};
+use lowburn_models::resnet::Config;
+
+use super::Options;
+use crate::{
+    Result,
+    tasks::{Census, Job, Purpose, note},
+};
+
+const DEFAULT_VAL_FRACTION: f64 = 0.1;
+/// The most class names in one message.
+const NAMED: usize = 10;
+
+/// Labels are places in the model's classes.
+pub(super) struct Inputs {
+    /// What is trained on; outside training, what the model is run on.
+    pub(super) main: ImageSet,
+    pub(super) validation: Option<ImageSet>,
+    /// Whether `validation` has an index of its own.
+    apart: bool,
+    pub(super) index_bytes: Bytes,
+}
+
+impl Inputs {
+    fn new(main: ImageSet, validation: Option<ImageSet>, apart: bool) -> Self {
+        let more = validation.iter().filter(|_| apart).map(ImageSet::index_bytes).sum();
+        Self {
+            index_bytes: main.index_bytes() + more,
+            main,
+            validation: validation.filter(|set| !set.is_empty()),
+            apart,
+        }
+    }
+
+    pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
+        let more = self.validation.iter().filter(|_| self.apart).flat_map(ImageSet::skipped);
+        self.main.skipped().iter().chain(more).cloned()
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        self.validation.iter().fold(self.main.fingerprint(), |main, validation| main + "-" + &validation.fingerprint())
+    }
+}
+
+/// Indexes the job's pictures. For training, also gives `config` the classes.
+pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, config: &mut Config) -> Result<Inputs> {
+    match purpose {
+        Purpose::Train => training(job, config),
+        Purpose::Predict => Ok(Inputs::new(announced(ImageSet::open_unlabelled(&job.data)?), None, false)),
+        Purpose::Evaluate if config.classes.is_empty() => {
+            let remedy = "train it on your classes first, and evaluate that run";
+            Err(FileError::invalid(&job.model, "this model does not name its classes", remedy).into())
+        }
+        Purpose::Evaluate => {
+            let set = to_score(&job.data)?.with_classes(&config.classes)?;
+            Ok(Inputs::new(set.clone(), Some(set), false))
+        }
+    }
+}
+
+fn training(job: &mut Job<Options>, config: &mut Config) -> Result<Inputs> {
+    let all = announced(ImageSet::open(&job.data)?);
+    let train = all.part(Split::Train);
+    if train.is_empty() {
+        let remedy = "name the folder that also holds the training split, or a folder of class folders";
+        return Err(FileError::invalid(&job.data[0], "it has only validation or test pictures", remedy).into());
+    }
+    config.classes = classes(&train, job, &config.classes)?;
+    config.class_count = config.classes.len();
+
+    let (train, validation) = if job.no_eval {
+        (train, None)
+    } else if !job.val.is_empty() {
+        (train, Some(to_score(&job.val)?))
+    } else if !all.part(Split::Validation).is_empty() {
+        if job.val_fraction.is_some() {
+            note("The data has a validation split of its own, so --val-fraction is not used");
+        }
+        (train, Some(all.part(Split::Validation)))
+    } else {
+        let (train, held_out) = train.hold_out(*job.val_fraction.get_or_insert(DEFAULT_VAL_FRACTION), job.split_key);
+        (train, Some(held_out))
+    };
+    let scored = validation.as_ref().map_or(0, ImageSet::len);
+    note(format!("{} classes; {} images to train on and {scored} to validate on", config.class_count, train.len()));
+    let validation = validation.map(|set| set.with_classes(&config.classes)).transpose()?;
+    Ok(Inputs::new(train.with_classes(&config.classes)?, validation, !job.val.is_empty()))
+}
+
+/// The classes that the model already has, then the new ones.
+fn classes(train: &ImageSet, job: &Job<Options>, known: &[String]) -> Result<Vec<String>> {
+    let present: Vec<&String> =
+        train.classes().iter().zip(train.counts()).filter(|(_, n)| *n > 0).map(|(name, _)| name).collect();
+    let (in_data, in_model): (HashSet<_>, HashSet<_>) = (present.iter().copied().collect(), known.iter().collect());
+    let absent: Vec<&str> = known.iter().filter(|name| !in_data.contains(name)).map(String::as_str).collect();
+    if !absent.is_empty() {
+        note(format!(
+            "warning: the model's classes {}{} are absent from this data and will fade; to keep them, give --data their \
+             pictures too",
+            absent[..absent.len().min(NAMED)].join(", "),
+            if absent.len() > NAMED { format!(" and {} more", absent.len() - NAMED) } else { String::new() },
+        ));
+    }
+    let all: Vec<String> =
+        known.iter().chain(present.into_iter().filter(|name| !in_model.contains(name))).cloned().collect();
+    if let [only] = &all[..] {
+        let remedy = "a classifier needs two or more: name the folder that holds one folder for each class";
+        return Err(FileError::invalid(&job.data[0], format!("its only class is `{only}`"), remedy).into());
+    }
+    Ok(all)
+}
+
+/// The validation split of `paths`, else their test split, else all of them.
+fn to_score(paths: &[PathBuf]) -> Result<ImageSet> {
+    let all = announced(ImageSet::open(paths)?);
+    let parts = [(Split::Validation, "validation"), (Split::Test, "test")].map(|(split, name)| (all.part(split), name));
+    let Some((part, name)) = parts.into_iter().find(|(part, _)| !part.is_empty()) else { return Ok(all) };
+    if part.len() < all.len() {
+        note(format!("Scoring the {name} split: {} of {} images", part.len(), all.len()));
+    }
+    Ok(part)
+}
+
+pub(super) fn census(job: &Job<Options>) -> Result<Census> {
+    let all = announced(ImageSet::open(&[&job.data[..], &job.val].concat())?);
+    let classes = all.classes().iter().cloned().zip(all.counts()).collect();
+    Ok(Census { samples: all.len() as u64, classes, skipped: Box::new(Vec::from(all.skipped()).into_iter()) })
+}
+
+fn announced(set: ImageSet) -> ImageSet {
+    set.notes().iter().for_each(note);
+    set
+}

@@ -1,0 +1,220 @@
+//! The `image` task: a ResNet classifier on labelled pictures.
+
+mod inputs;
+mod scores;
+
+use std::path::Path;
+
+use burn::tensor::{Device, activation::log_softmax};
+use lowburn_data::{
+    Allowance, Bytes, Error as FileError, Key, Skipped,
+    image::{self, Filter, Image, ImageSet, Transform},
+};
+use lowburn_models::{
+    Cost, Kernels, Params, Pass, Stage, ops,
+    resnet::{Classifier, Config, Interpolation},
+    weights::Source,
+};
+use scores::Tally;
+use serde::{Deserialize, Serialize};
+
+use super::{Census, Defaults, Job, Purpose, Recipe};
+use crate::{
+    Batch, Error, Inference, Outline, Result, Samples, Scores, Task,
+    cli::flags::one_of,
+    report::Exhibit,
+    run::{as_text, write_with},
+};
+
+/// The smallest share of a picture that a random crop takes. ImageNet's 8% is for hundreds of epochs from scratch; in
+/// a short fine-tuning it mostly adds crops that miss the subject.
+const SMALLEST_CROP: f64 = 0.35;
+const IMAGE_SIZES: std::ops::RangeInclusive<i64> = 8..=4096;
+
+#[derive(clap::Args, Serialize)]
+pub(crate) struct Options {
+    /// The side of the square that pictures are cut and resized to [default: the model's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(IMAGE_SIZES))]
+    image_size: Option<u32>,
+    /// live takes statistics over the whole batch; frozen uses the stored ones, which lets the batch be split
+    #[arg(long, value_parser = one_of::<BatchNorm>(&["live", "frozen"]), ignore_case = true)]
+    batch_norm: Option<BatchNorm>,
+    /// Train on centre crops, with no random crop or flip
+    #[arg(long)]
+    no_augment: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum BatchNorm {
+    Live,
+    Frozen,
+}
+
+pub(crate) struct ImageTask {
+    source: Source,
+    model: Classifier,
+    inputs: inputs::Inputs,
+    live_norm: bool,
+    /// How training sees a picture, and how evaluation does.
+    augmented: Transform,
+    centred: Transform,
+}
+
+impl Recipe for ImageTask {
+    const NAME: &'static str = "image";
+    const ABOUT: &'static str = "An image classifier, from class folders, a CSV of labels or Parquet shards";
+    const EXAMPLES: &'static str = "  lowburn train image --data photos --batch-size 128 --memory 4GiB
+  lowburn train image --data photos more-photos --model runs/image-1 --epochs 3";
+    const DEFAULTS: Defaults = &[("model", "timm/resnet18.a1_in1k"), ("epochs", "5"), ("batch_norm", "live")];
+    const EXAMPLE_DEFAULTS: Defaults = &[("model", "scratch:resnet18"), ("image_size", "32")];
+
+    type Options = Options;
+
+    fn generate(folder: &Path) -> Result<()> {
+        Ok(image::generate(folder, 4, 100, 48, 0)?)
+    }
+
+    fn recognises(config: &serde_json::Value) -> bool {
+        config["architecture"].is_string()
+    }
+
+    fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<Self> {
+        let source = job.source()?;
+        let mut config = Config::open(&source)?;
+        let size = *job.options.image_size.get_or_insert(config.image_size.try_into().unwrap_or(u32::MAX));
+        if !IMAGE_SIZES.contains(&size.into()) {
+            return Err(Error::Usage(format!(
+                "{} is for pictures of {size} pixels; choose an --image-size",
+                job.model
+            )));
+        }
+        config.image_size = size as usize;
+        let inputs = inputs::open(job, purpose, &mut config)?;
+
+        let filter = if config.interpolation == Interpolation::Bilinear { Filter::Bilinear } else { Filter::Bicubic };
+        let centred = Transform::centred(size, config.crop, filter);
+        let augments = purpose == Purpose::Train && !job.options.no_augment;
+        let augmented =
+            if augments { Transform::augmented(size, filter).with_min_scale(SMALLEST_CROP) } else { centred };
+        let (model, live_norm) = (Classifier::new(config), job.options.batch_norm != Some(BatchNorm::Frozen));
+        let model = if live_norm { model } else { model.with_frozen_norm() };
+        Ok(Self { source, model, inputs, live_norm, augmented, centred })
+    }
+
+    fn check(job: &Job<Options>) -> Result<Census> {
+        inputs::census(job)
+    }
+
+    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64> {
+        let (classes, mut count) = (&self.model.config().classes, 0);
+        write_with(out, |file| {
+            let mut table = csv::Writer::from_writer(file);
+            let failed = |cause: csv::Error| Error::from(FileError::io(out)(cause.into()));
+            table.write_record(["path", "label", "confidence"]).map_err(failed)?;
+            self.classify(&self.inputs.main, inference, |image, log_probabilities| {
+                let (class, confidence) = scores::best(log_probabilities);
+                let label = classes.get(class).cloned().unwrap_or_else(|| class.to_string());
+                let row = [self.inputs.main.source(image.id), label, format!("{confidence:.6}")];
+                count += 1;
+                table.write_record(row.map(|cell| as_text(&cell).into_owned())).map_err(failed)
+            })?;
+            Ok(table.flush().map_err(FileError::io(out))?)
+        })?;
+        Ok(count)
+    }
+
+    fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
+        Ok(self
+            .inputs
+            .validation
+            .as_ref()
+            .map_or_else(Vec::new, |set| scores::exhibits(scores, &self.model.config().classes, set)))
+    }
+}
+
+impl ImageTask {
+    /// Shows `each` every picture of `set` with the logarithms of its class probabilities.
+    fn classify(
+        &self,
+        set: &ImageSet,
+        inference: &Inference,
+        mut each: impl FnMut(&Image, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let images = Box::new(set.stream(None, 0, self.centred, inference.allowance).map(Ok));
+        inference.in_batches(images, Some(set.len() as u64), |images| {
+            let logits = Stage::chain(&self.model.stages(pixels(&images), inference.device), Pass::Evaluate).pop::<2>();
+            let rows = ops::read(log_softmax(logits, 1))?;
+            images
+                .iter()
+                .zip(rows.chunks(self.model.config().class_count))
+                .try_for_each(|(image, row)| each(image, row))
+        })
+    }
+}
+
+fn pixels(images: &[Image]) -> Vec<&[u8]> {
+    images.iter().map(|image| &image.pixels.data[..]).collect()
+}
+
+impl Task for ImageTask {
+    type Sample = Image;
+
+    fn outline(&self) -> Outline {
+        let (config, inputs) = (self.model.config(), &self.inputs);
+        let sample = Bytes(3) * config.image_size * config.image_size;
+        let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, sample);
+        outline.unit = "images".into();
+        outline.independent = !self.live_norm;
+        let scoring = inputs.validation.iter().map(|set| set.largest_scratch(&self.centred));
+        outline.scratch_bytes = scoring.fold(inputs.main.largest_scratch(&self.augmented), Bytes::max);
+        outline.resident_bytes = inputs.index_bytes + Tally::bytes(config.class_count, inputs.validation.as_ref());
+        outline.fingerprint = inputs.fingerprint();
+        if self.live_norm {
+            outline.advice.extend(["--batch-norm frozen".into(), "a smaller --batch-size".into()]);
+        }
+        outline.advice.push("a smaller --image-size".into());
+        outline
+    }
+
+    fn params(&self) -> &Params {
+        self.model.params()
+    }
+
+    fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Image> {
+        Box::new(self.inputs.main.stream(Some(order), start as usize, self.augmented, allowance).map(Ok))
+    }
+
+    fn stages<'a>(&'a self, batch: Batch<'a, Image>) -> Vec<Stage<'a>> {
+        let labels = batch.samples.iter().map(|image| image.label.expect("training data has labels")).collect();
+        let mut stages = self.model.stages(pixels(batch.samples), batch.device);
+        stages.push(Classifier::loss(labels, batch.totals[0]));
+        stages
+    }
+
+    fn costs(&self, sizes: &[usize], _: Kernels) -> Vec<Cost> {
+        self.model.costs(sizes.len())
+    }
+
+    fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
+        Box::new(self.inputs.skipped())
+    }
+
+    fn load(&self, seed: u64, device: &Device) -> Result<()> {
+        Ok(self.model.load(&self.source, seed, device)?)
+    }
+
+    fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
+        let Some(set) = &self.inputs.validation else { return Ok(None) };
+        let mut tally = Tally::default();
+        self.classify(set, inference, |image, log_probabilities| {
+            tally.add(image, log_probabilities);
+            Ok(())
+        })?;
+        Ok(tally.scores(self.model.config().class_count))
+    }
+
+    fn export(&self, folder: &Path) -> Result<()> {
+        Ok(self.model.save(folder)?)
+    }
+}

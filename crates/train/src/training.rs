@@ -1,0 +1,245 @@
+//! The training loop.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
+
+use lowburn_data::Key;
+use lowburn_models::{Param, ops};
+
+use crate::{
+    Error, Outline, Plan, Result, Samples, Summary, Task, Trainer,
+    console::clock,
+    optimizer::Optimizer,
+    run::{Best, Folder, Logs, Opening, State, StepLine},
+    step::{self, Measured},
+    system,
+    task::next_batch,
+};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(600);
+
+/// One run under way.
+struct Run<'a, T: Task> {
+    trainer: &'a Trainer,
+    task: &'a T,
+    outline: Outline,
+    plan: Plan,
+    optimizer: Optimizer,
+    folder: Folder,
+    logs: Logs<'a>,
+    state: State,
+    steps_per_epoch: u64,
+    /// The step at which this process took over, and when.
+    began: (u64, Instant),
+    saved_at: Instant,
+}
+
+pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: Opening) -> Result<Summary> {
+    let mut run = Run::start(trainer, task, folder, opening)?;
+    let ending = match run.train() {
+        Err(failure) if !matches!(failure, Error::Interrupted) => return Err(failure),
+        ending => ending,
+    };
+    run.save()?;
+    if run.state.best.is_none() {
+        run.folder.replace_model(|folder| task.export(folder))?;
+    }
+    let summary = run.folder.summarise(trainer, &run.outline, &run.plan, &run.state)?;
+    if let Some((before, best)) = run.state.before.as_ref().zip(run.state.best.as_ref())
+        && best.scores.merit() < before.merit()
+    {
+        trainer.console.note(format!(
+            "warning: training made the model worse: {before} before, {} after. That is common when it was already \
+             tuned; keep the original, or try a lower --lr",
+            best.scores
+        ));
+    }
+    ending.map(|()| summary)
+}
+
+impl<'a, T: Task> Run<'a, T> {
+    /// Plans, claims the folder, and loads the first weights or the checkpoint's.
+    fn start(trainer: &'a Trainer, task: &'a T, folder: &Path, opening: Opening) -> Result<Self> {
+        let (settings, console, device) = (&trainer.settings, &trainer.console, trainer.hardware.device());
+        let (outline, optimizer) = (task.outline(), Optimizer::new(settings.optimizer, task.params()));
+        if outline.samples == 0 {
+            return Err(Error::Usage(format!("there are no {} to train on; check --data", outline.unit)));
+        }
+        let plan = trainer.plan_with(task, Some(&optimizer));
+        console.note(trainer.describe(&outline, &plan));
+        let plan = plan.accepted()?;
+        if let Some(skipped) = task.skipped().next().filter(|_| settings.strict) {
+            return Err(Error::Strict(skipped));
+        }
+        let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64);
+        let steps = settings.steps(steps_per_epoch);
+
+        let folder = Folder::claim(folder, opening, trainer, &outline)?;
+        task.params().unload();
+        system::settle();
+        let state = match folder.checkpoints().load(task.params(), &optimizer.state, device, console)? {
+            Some(state) => state.resumed(steps, console)?,
+            None => {
+                task.load(settings.seed, device)?;
+                optimizer.state.initialise(0, device);
+                State::new(steps)
+            }
+        };
+        folder.record_settings(trainer, &outline)?;
+        let logs = Logs::open(folder.path(), trainer, &state.logs, task.skipped())?;
+        let (began, saved_at) = ((state.step, Instant::now()), Instant::now());
+        Ok(Self { trainer, task, outline, plan, optimizer, folder, logs, state, steps_per_epoch, began, saved_at })
+    }
+
+    fn train(&mut self) -> Result<()> {
+        let (task, settings) = (self.task, &self.trainer.settings);
+        self.evaluate_if_due()?;
+        while self.state.step < self.state.steps {
+            let (epoch, start) = self.position(self.state.step);
+            let order = Key::new(settings.seed).named("epoch").at(epoch);
+            let mut samples = Some(task.samples(order, start, self.plan.allowance));
+            while let Some(stream) = &mut samples {
+                self.step(stream)?;
+                if self.at_boundary() {
+                    // Evaluation decodes in the room that this stream had.
+                    samples = None;
+                }
+                if self.trainer.interrupt.load(Ordering::Relaxed) {
+                    return Err(Error::Interrupted);
+                }
+                self.evaluate_if_due()?;
+                let due = match settings.checkpoint_every {
+                    Some(every) => self.state.step.is_multiple_of(every),
+                    None => self.saved_at.elapsed() >= CHECKPOINT_INTERVAL,
+                };
+                if due && self.state.step < self.state.steps {
+                    self.save()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, samples: &mut Samples<T::Sample>) -> Result<()> {
+        let (task, settings, started) = (self.task, &self.trainer.settings, Instant::now());
+        let step = self.state.step + 1;
+        let rate = settings.rate(step, self.state.steps);
+        let batch = next_batch(samples, settings.batch_size, &|skipped| self.logs.skip(skipped))?;
+        let batch = batch.ok_or_else(|| Error::Usage("the data ended before the epoch did; was it changed?".into()))?;
+
+        let measured = if batch.is_empty() { None } else { Some(self.differentiate(&batch, step)?) };
+        if let Some(Measured { gradient_norm, .. }) = measured {
+            self.optimizer.step(task, settings, step, rate, gradient_norm);
+        }
+
+        let mut counts = BTreeMap::<String, u64>::new();
+        for (name, count) in batch.iter().flat_map(|sample| task.counts(sample)) {
+            *counts.entry(name.into()).or_default() += count;
+            *self.state.counts.entry(name.into()).or_default() += count;
+        }
+        let seconds = started.elapsed().as_secs_f64();
+        self.state.advance(batch.len() as u64, measured.map(|measured| measured.loss), seconds);
+        if self.state.samples_seen == 0 && self.at_boundary() {
+            return Err(Error::Usage(format!("none of the {} could be read; see skipped.csv", self.outline.unit)));
+        }
+        self.logs.step(&StepLine {
+            step,
+            epoch: self.epoch(),
+            samples: self.state.samples_seen,
+            counts,
+            loss: measured.map(|measured| measured.loss),
+            grad_norm: measured.map(|measured| measured.gradient_norm),
+            lr: rate,
+            seconds,
+            peak_bytes: self.trainer.peak_memory(),
+        })?;
+        self.trainer.console.progress(step == self.began.0 + 1 || step == self.state.steps, || self.progress());
+        Ok(())
+    }
+
+    /// Leaves the batch's gradient in the parameters, if it is finite.
+    fn differentiate(&mut self, batch: &[T::Sample], step: u64) -> Result<Measured> {
+        let key = Key::new(self.trainer.settings.seed).named("step").at(step);
+        let measured = step::differentiate(self.task, &self.plan, batch, key, self.trainer.hardware.device())?;
+        let what = match (measured.loss.is_finite(), measured.gradient_norm.is_finite()) {
+            (true, true) => return Ok(measured),
+            (true, false) => "gradient or a running statistic",
+            (false, _) => "loss",
+        };
+        self.task.params().iter().for_each(Param::discard);
+        Err(Error::Diverged { step, what })
+    }
+
+    fn evaluate_if_due(&mut self) -> Result<()> {
+        let step = self.state.step;
+        let due = if step == 0 { self.outline.scores_first } else { self.at_boundary() };
+        if !due || self.state.evaluated == Some(step) {
+            return Ok(());
+        }
+        let scores = self.task.evaluate(&self.trainer.inference(&self.plan, &|skipped| self.logs.skip(skipped)))?;
+        self.state.evaluated = Some(step);
+        let Some(scores) = scores else { return Ok(()) };
+        self.logs.evaluation(step, self.epoch(), self.state.samples_seen, &scores)?;
+        if step == 0 {
+            self.trainer.console.note(format!("Before training: {scores}"));
+            self.state.before = Some(scores);
+            return Ok(());
+        }
+        self.trainer.console.note(format!("Epoch {}, step {step}: {scores}", self.epoch()));
+        if self.state.best.as_ref().is_none_or(|best| scores.merit() >= best.scores.merit()) {
+            self.check_weights()?;
+            self.folder.replace_model(|folder| self.task.export(folder))?;
+            self.state.best = Some(Best { step, scores });
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.check_weights()?;
+        self.state.logs = self.logs.mark()?;
+        self.folder.checkpoints().save(&self.state, self.task.params(), &self.optimizer.state)?;
+        self.saved_at = Instant::now();
+        Ok(())
+    }
+
+    /// A finite gradient can still throw a weight out of range, and that must not replace a good file.
+    fn check_weights(&self) -> Result<()> {
+        let diverged = Error::Diverged { step: self.state.step, what: "size of the weights" };
+        if ops::weights_are_finite(self.task.params())? { Ok(()) } else { Err(diverged) }
+    }
+
+    /// The epoch, from 0, and the place in it that follow `steps` steps.
+    fn position(&self, steps: u64) -> (u64, u64) {
+        (steps / self.steps_per_epoch, steps % self.steps_per_epoch * self.trainer.settings.batch_size as u64)
+    }
+
+    /// The epoch of the last step, from 1.
+    fn epoch(&self) -> u64 {
+        self.state.step.div_ceil(self.steps_per_epoch)
+    }
+
+    fn at_boundary(&self) -> bool {
+        self.state.step.is_multiple_of(self.steps_per_epoch) || self.state.step == self.state.steps
+    }
+
+    fn progress(&self) -> String {
+        let samples = |steps| {
+            let (epochs, more) = self.position(steps);
+            epochs.saturating_mul(self.outline.samples).saturating_add(more)
+        };
+        let (done, all) = (samples(self.state.step), samples(self.state.steps));
+        let rate = (done - samples(self.began.0)) as f64 / self.began.1.elapsed().as_secs_f64();
+        format!(
+            "{done}/{all} {}  loss {:.4}  {rate:.1}/s  {} left  {} of {}",
+            self.outline.unit,
+            self.state.loss.unwrap_or(f64::NAN),
+            clock((all - done) as f64 / rate),
+            self.trainer.peak_memory(),
+            self.plan.budget_bytes,
+        )
+    }
+}
