@@ -1,2 +1,60 @@
-//! lowburn.
-fn main() {}
+//! The project's chores. It depends on nothing, so it starts at once.
+
+mod checks;
+mod gpu_check;
+mod machine;
+mod python;
+mod workspace;
+
+use std::{env, ffi::OsString, process::ExitCode};
+
+use workspace::{Features, replace_with};
+
+/// What went wrong, in words for the person who typed the command.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+cargo xtask train image|text|occupancy [FLAGS]   build for this machine's hardware, and run `lowburn train`
+cargo xtask run COMMAND [FLAGS]                  the same for any other command of `lowburn`
+cargo xtask test [--require-gpu] [FILTER]        run the tests, the examples and the doc tests
+cargo xtask lint                                 rustfmt, clippy, ruff and mypy
+cargo xtask bench [image|text|occupancy] [FLAGS] time and memory beside PyTorch's
+cargo xtask gpu-check [FLAGS]                    pack the checks for a machine with an NVIDIA card
+
+LOWBURN_FEATURES (such as `cuda,autotune`, or `cpu`) overrides the features that the hardware suggests.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let rest = arguments.get(1..).unwrap_or_default();
+    let words: Vec<String> = rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let result = match arguments.first().and_then(|chore| chore.to_str()) {
+        Some("train") => lowburn(&arguments),
+        Some("run") => lowburn(rest),
+        Some("test") => checks::test(&words),
+        Some("lint") => checks::lint(),
+        Some("bench") => bench(rest),
+        Some("gpu-check") => gpu_check::run(&words),
+        Some("help" | "-h" | "--help") => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    result.inspect_err(|cause| eprintln!("error: {cause}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn lowburn(arguments: &[OsString]) -> Result {
+    let program = workspace::build(&Features::for_this_machine(), "lowburn")?;
+    replace_with(std::process::Command::new(program).args(arguments))
+}
+
+fn bench(arguments: &[OsString]) -> Result {
+    let features = Features::for_this_machine();
+    let (lowburn, bench) = (workspace::build(&features, "lowburn")?, workspace::build(&features, "lowburn-bench")?);
+    let mut command = std::process::Command::new(bench);
+    command.arg("--lowburn").arg(lowburn).arg("--python").arg(python::with_peers()?);
+    replace_with(command.arg("--peers").arg(workspace::root().join("scripts").join("peers")).args(arguments))
+}

@@ -1,0 +1,13 @@
+//! The `lowburn` binary, as users run it. One test program holds all of it, since each would have to link Burn.
+
+mod harness;
+mod promises;
+
+#[cfg(feature = "image")]
+mod image;
+#[cfg(feature = "image")]
+mod runs;
+
+/// For the tests that call the trainer in this process.
+#[global_allocator]
+static ALLOCATOR: lowburn_train::Allocator = lowburn_train::Allocator;

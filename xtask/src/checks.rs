@@ -1,0 +1,57 @@
+//! `cargo xtask test` and `cargo xtask lint`.
+
+use std::{env, path, process::Command};
+
+use crate::{
+    Result, machine, python,
+    workspace::{Features, cargo, plain_cargo, root, run, target},
+};
+
+/// The examples that finish in seconds with no arguments.
+const EXAMPLES: [&str; 5] = ["stream_images", "stream_sentences", "stream_frames", "gaussian_decoder", "own_model"];
+
+pub(crate) fn test(arguments: &[String]) -> Result {
+    let (required, filters): (Vec<_>, Vec<_>) = arguments.iter().partition(|word| *word == "--require-gpu");
+    let features = Features::for_tests();
+    run(cargo("test", &features)?.arg("--no-run"))?;
+    features.remember()?;
+
+    let mut tests = cargo("test", &features)?;
+    tests.args(["--no-fail-fast", "--"]).args(&filters);
+    match env::var_os("LOWBURN_TEST_DATA").filter(|folder| !folder.is_empty()) {
+        // Cargo runs each test in its own crate's folder.
+        Some(folder) => _ = tests.arg("--include-ignored").env("LOWBURN_TEST_DATA", path::absolute(folder)?),
+        None => eprintln!("LOWBURN_TEST_DATA is not set, so the tests on real data and hub models are ignored."),
+    }
+    if required.is_empty() && !machine::has_adapter() {
+        eprintln!(
+            "There is no Vulkan driver, so the GPU tests are left out. Mesa's software driver is enough for them."
+        );
+        tests.args(["--skip", "gpu"]);
+    }
+    if env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // Mesa's drivers complain without it.
+        tests.env("XDG_RUNTIME_DIR", target()?);
+    }
+    run(&mut tests)?;
+
+    for name in EXAMPLES.into_iter().filter(|_| filters.is_empty()) {
+        eprintln!("Running the example {name}");
+        let mut example = Command::new(target()?.join("release").join("examples").join(name));
+        run(example.current_dir(target()?).env("LOWBURN_CACHE", target()?.join("example-cache")))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn lint() -> Result {
+    run(plain_cargo().args(["fmt", "--all", "--check"]))?;
+    let python = python::with_linters()?;
+    for tool in [&["ruff", "check"][..], &["ruff", "format", "--check"], &["mypy"]] {
+        run(Command::new(&python).current_dir(root().join("scripts")).arg("-m").args(tool).arg("."))?;
+    }
+    let denied = ["--", "-D", "warnings"];
+    run(cargo("clippy", &Features::for_tests())?.arg("--all-targets").args(denied))?;
+    // The bare trainer: no task, no command line and no GPU.
+    let bare = ["clippy", "--release", "--locked", "--package", "lowburn-train", "--no-default-features"];
+    run(plain_cargo().args(bare).arg("--target-dir").arg(target()?).args(["--lib", "--examples"]).args(denied))
+}
