@@ -98,7 +98,7 @@ pub(super) fn colour(class: u8) -> [u8; 3] {
         [150, 140, 140],
         [105, 55, 110],
         [160, 215, 95],
-        [200, 190, 165],
+        [170, 145, 105],
         [30, 140, 55],
     ];
     COLOURS.get(usize::from(class)).copied().unwrap_or([255; 3])

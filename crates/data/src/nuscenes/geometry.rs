@@ -42,6 +42,7 @@ impl<A, B> Transform<A, B> {
         Transform(DAffine3::from_mat3_translation(rotation, -(rotation * self.0.translation)), PhantomData)
     }
 
+    #[inline]
     pub fn point(&self, point: DVec3) -> DVec3 {
         self.0.transform_point3(point)
     }
@@ -51,6 +52,7 @@ impl<A, B> Transform<A, B> {
     }
 
     /// Where the origin of `A` lies in `B`.
+    #[inline]
     pub fn origin(&self) -> DVec3 {
         self.0.translation
     }

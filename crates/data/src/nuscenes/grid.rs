@@ -1,6 +1,6 @@
 //! The voxel grid around the vehicle.
 
-use glam::DVec3;
+use glam::{DVec3, Vec3};
 use serde::{Deserialize, Serialize};
 
 /// The most voxels in a grid: 52 times Occ3D's.
@@ -51,13 +51,13 @@ impl Grid {
     /// The centre of voxel number `index`, in metres.
     pub fn centre(&self, index: usize) -> [f32; 3] {
         let [_, rows, layers] = self.shape;
-        let cell = [index / (rows * layers), index / layers % rows, index % layers];
-        [0, 1, 2].map(|axis| self.min[axis] + (cell[axis] as f32 + 0.5) * self.voxel)
+        let cell = Vec3::new((index / (rows * layers)) as f32, (index / layers % rows) as f32, (index % layers) as f32);
+        (Vec3::from(self.min) + (cell + 0.5) * self.voxel).into()
     }
 
     /// The number of the voxel that holds `point`, if one does.
     pub fn locate(&self, point: [f32; 3]) -> Option<usize> {
-        self.voxel_at(self.in_voxels(DVec3::from(point.map(f64::from))))
+        self.voxel_at(self.in_voxels(Vec3::from(point).as_dvec3()))
     }
 
     pub(super) fn is_valid(&self) -> bool {
@@ -66,20 +66,24 @@ impl Grid {
     }
 
     /// A point in metres as a distance from the lowest corner in voxels.
+    #[inline]
     pub(super) fn in_voxels(&self, point: DVec3) -> DVec3 {
-        (point - DVec3::from(self.min.map(f64::from))) / f64::from(self.voxel)
+        (point - Vec3::from(self.min).as_dvec3()) / f64::from(self.voxel)
     }
 
+    #[inline]
     pub(super) fn extent(&self) -> DVec3 {
-        DVec3::from(self.shape.map(|side| side as f64))
+        DVec3::new(self.shape[0] as f64, self.shape[1] as f64, self.shape[2] as f64)
     }
 
     /// `position` is in voxels.
+    #[inline]
     pub(super) fn voxel_at(&self, position: DVec3) -> Option<usize> {
         let inside = position.cmpge(DVec3::ZERO).all() && position.cmplt(self.extent()).all();
-        inside.then(|| self.index(position.to_array().map(|value| value as usize)))
+        inside.then(|| self.index([position.x as usize, position.y as usize, position.z as usize]))
     }
 
+    #[inline]
     pub(super) fn index(&self, [x, y, z]: [usize; 3]) -> usize {
         (x * self.shape[1] + y) * self.shape[2] + z
     }

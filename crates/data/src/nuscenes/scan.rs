@@ -53,8 +53,8 @@ pub(super) fn read(catalog: &Catalog, frame: u32) -> Result<Vec<Point>, Skipped>
     let sensor_to_ego = catalog.index.sensor_to_ego(lidar);
     let mut points = Vec::with_capacity(count);
     for (number, record) in bytes.as_chunks::<POINT_BYTES>().0.iter().enumerate() {
-        let values = record.as_chunks().0;
-        let position = DVec3::from([0, 1, 2].map(|axis| f64::from(f32::from_le_bytes(values[axis]))));
+        let value = |axis: usize| f64::from(f32::from_le_bytes(record.as_chunks().0[axis]));
+        let position = DVec3::new(value(0), value(1), value(2));
         let on_ego = sensor_to_ego.point(position);
         let is_own = VEHICLE.0.contains(&on_ego.x) && on_ego.y.abs() < VEHICLE.1;
         let class = categories.as_ref().map(|categories| catalog.point_classes[usize::from(categories[number])]);

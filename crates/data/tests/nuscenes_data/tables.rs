@@ -71,7 +71,13 @@ fn order_spacing_and_extra_rows_change_nothing() {
         for row in rows.iter_mut() {
             row["filename"] = row["filename"].as_str().unwrap().replace('/', "\\").into();
         }
-        rows.extend(vec![sweep; 800]);
+        rows.extend(vec![sweep.clone(); 800]);
+        // Rows that look like sweeps, or seem to end early, to a reader that does not follow strings and nesting.
+        rows[1]["a"] = json!({"is_key_frame": false});
+        rows[2]["a"] = r#""is_key_frame": false}"#.into();
+        rows[3]["a"] = "is_key_frame".into();
+        sweep["z"] = "}".into();
+        rows.push(sweep);
     });
     for table in TABLES {
         let rows: Vec<_> = street.rows(table).iter().rev().map(|row| format!("{row:#}")).collect();

@@ -3,11 +3,10 @@
 use std::{borrow::Cow, collections::HashMap, path::Path};
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::{
     Annotation, Mount, Reading, Sample, columns,
-    json::{Table, Token, without_position},
+    json::{Field, Table, Token},
 };
 use crate::{
     Result,
@@ -131,8 +130,8 @@ fn readings(layout: &Layout, frames: &HashMap<Token, u32>, mounts: &MountNumbers
     let lidarseg = layout.lidarseg.as_deref().map_or(Ok(Vec::new()), rows::<LidarsegRow>)?.into_iter();
     let mut lidarseg: HashMap<_, _> = lidarseg.map(|row| (row.sample_data_token, portable(&row.filename))).collect();
     let (mut readings, mut pose_tokens) = (Vec::new(), Vec::new());
-    let mut table = Table::open(&layout.table("sample_data"))?;
-    while let Some(row) = table.next_row::<DataRow>()? {
+    let (mut table, is_key_frame) = (Table::open(&layout.table("sample_data"))?, Field::new("is_key_frame"));
+    while let Some(row) = table.next_row_unless::<DataRow>(&is_key_frame, |value| value.starts_with(b"false"))? {
         if !row.is_key_frame {
             continue;
         }
@@ -154,24 +153,20 @@ fn readings(layout: &Layout, frames: &HashMap<Token, u32>, mounts: &MountNumbers
 }
 
 fn fill_poses(layout: &Layout, readings: &mut [Reading], tokens: &[Token]) -> Result<()> {
-    // The numbers stay text until the row proves to be one of the few that are wanted.
     #[derive(Deserialize)]
-    struct PoseRow<'a> {
+    struct PoseRow {
         token: Token,
-        #[serde(borrow)]
-        translation: &'a RawValue,
-        #[serde(borrow)]
-        rotation: &'a RawValue,
+        translation: [f64; 3],
+        rotation: [f64; 4],
     }
 
     // Several readings may share a pose: the last of them receives it, and the others copy it from there.
     let receivers: HashMap<Token, usize> = tokens.iter().copied().zip(0..).collect();
-    let mut table = Table::open(&layout.table("ego_pose"))?;
-    while let Some(row) = table.next_row::<PoseRow>()? {
+    let is_unused = |value: &[u8]| Token::of_value(value).is_some_and(|token| !receivers.contains_key(&token));
+    let (mut table, token) = (Table::open(&layout.table("ego_pose"))?, Field::new("token"));
+    while let Some(row) = table.next_row_unless::<PoseRow>(&token, is_unused)? {
         if let Some(&receiver) = receivers.get(&row.token) {
-            let pose = serde_json::from_str(row.translation.get())
-                .and_then(|translation| Ok(Pose::new(translation, serde_json::from_str(row.rotation.get())?)));
-            readings[receiver].ego_to_global = pose.map_err(|cause| table.fault(without_position(&cause)))?;
+            readings[receiver].ego_to_global = Pose::new(row.translation, row.rotation);
         }
     }
     for (reading, token) in tokens.iter().enumerate() {

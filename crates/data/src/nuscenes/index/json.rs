@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use memchr::{memchr, memchr_iter, memchr3, memmem::Finder};
 use serde::{Deserialize, Deserializer, de};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,11 +20,17 @@ const READ_BYTES: usize = 256 << 10;
 
 /// A token of any length as 64 bits. The odds that two of trainval's links are confused are 1 in 30 million.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Token(pub u64);
+pub(super) struct Token(u64);
 
 impl Token {
     pub fn of(text: &str) -> Self {
         Self(xxh3_64(text.as_bytes()))
+    }
+
+    /// The token that the value of a [`Field`] starts with.
+    pub fn of_value(value: &[u8]) -> Option<Self> {
+        let text = value.strip_prefix(b"\"")?;
+        Some(Self(xxh3_64(&text[..memchr(b'"', text)?])))
     }
 }
 
@@ -78,10 +85,31 @@ impl Table {
 
     /// The next row, or `None` after the last.
     pub fn next_row<'a, Row: Deserialize<'a>>(&'a mut self) -> Result<Option<Row>> {
+        if self.advance()? { self.parse().map(Some) } else { Ok(None) }
+    }
+
+    /// As [`Table::next_row`], but it passes over rows whose `field` is `unwanted`, many times faster than parsing
+    /// them. `unwanted` gets the text from that value on. Rows of an unusual form are returned whatever they hold.
+    pub fn next_row_unless<'a, Row: Deserialize<'a>>(
+        &'a mut self,
+        field: &Field,
+        unwanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Row>> {
+        while self.advance()? {
+            match plain_row(&self.window.as_bytes()[self.at..]).filter(|row| field.of(row).is_some_and(&unwanted)) {
+                Some(row) => self.at += row.len(),
+                None => return self.parse().map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves to the start of the next row, if there is one.
+    fn advance(&mut self) -> Result<bool> {
         match (self.peek()?, self.rows) {
             (Some(b']'), _) => {
                 self.at += 1;
-                return self.peek()?.map_or(Ok(None), |_| Err(self.fault("more text follows the end of the table")));
+                return self.peek()?.map_or(Ok(false), |_| Err(self.fault("more text follows the end of the table")));
             }
             (_, 0) => {}
             (Some(b','), _) => self.at += 1,
@@ -89,12 +117,17 @@ impl Table {
             (None, _) => return Err(self.fault("the file is cut short")),
         }
         self.rows += 1;
+        self.peek()?;
         self.fill()?;
+        Ok(true)
+    }
+
+    fn parse<'a, Row: Deserialize<'a>>(&'a mut self) -> Result<Row> {
         let mut parser = serde_json::Deserializer::from_str(&self.window[self.at..]).into_iter();
         let cause = match parser.next() {
             Some(Ok(row)) => {
                 self.at += parser.byte_offset();
-                return Ok(Some(row));
+                return Ok(row);
             }
             Some(Err(cause)) if !cause.is_eof() => without_position(&cause),
             _ if self.exhausted => "the file is cut short".to_owned(),
@@ -140,8 +173,29 @@ impl Table {
     }
 }
 
+/// The object that `text` starts with, if it has no other object and no escape in it. Then each quotation mark opens
+/// or closes a string, so a brace after an even number of them is the object's end.
+fn plain_row(text: &[u8]) -> Option<&[u8]> {
+    let row = &text[..memchr3(b'}', b'{', b'\\', text.strip_prefix(b"{")?)? + 2];
+    (row.ends_with(b"}") && memchr_iter(b'"', row).count().is_multiple_of(2)).then_some(row)
+}
+
+/// Finds one field in a [`plain_row`].
+pub(super) struct Field(Finder<'static>);
+
+impl Field {
+    pub fn new(name: &str) -> Self {
+        Self(Finder::new(&format!("\"{name}\"")).into_owned())
+    }
+
+    fn of<'a>(&self, row: &'a [u8]) -> Option<&'a [u8]> {
+        let after = &row[self.0.find(row)? + self.0.needle().len()..];
+        Some(after.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start())
+    }
+}
+
 /// The parser counts lines from the start of the row, which would mislead.
-pub(super) fn without_position(cause: &serde_json::Error) -> String {
+fn without_position(cause: &serde_json::Error) -> String {
     let message = cause.to_string();
     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
 }

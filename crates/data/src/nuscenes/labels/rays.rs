@@ -22,28 +22,27 @@ pub(super) fn walk(grid: &Grid, from: DVec3, to: DVec3, mut visit: impl FnMut(us
     }
 
     let cell = (from + along * enter).floor().clamp(DVec3::ZERO, extent - 1.0);
-    let mut voxel = grid.index(cell.to_array().map(|value| value as usize));
-    let strides = [grid.shape[1] * grid.shape[2], grid.shape[2], 1];
-    let mut axes = [0, 1, 2].map(|axis| {
+    let mut voxel = grid.index([cell.x as usize, cell.y as usize, cell.z as usize]);
+    let start = |axis: usize, stride: usize| {
         let rising = along[axis] > 0.0;
         let wall = cell[axis] + f64::from(u8::from(rising));
         Axis {
             next: if along[axis] == 0.0 { f64::INFINITY } else { (wall - from[axis]) / along[axis] },
             period: along[axis].abs().recip(),
-            stride: if rising { strides[axis].cast_signed() } else { -strides[axis].cast_signed() },
+            stride: if rising { stride.cast_signed() } else { -stride.cast_signed() },
             room: if rising { extent[axis] - wall } else { wall } as usize,
         }
-    });
+    };
+    let (mut x, mut y, mut z) = (start(0, grid.shape[1] * grid.shape[2]), start(1, grid.shape[2]), start(2, 1));
     loop {
         visit(voxel);
-        let flat = usize::from(axes[1].next < axes[0].next);
-        let axis = &mut axes[if axes[2].next < axes[flat].next { 2 } else { flat }];
-        if axis.next >= leave || axis.room == 0 {
-            return;
-        }
-        voxel = voxel.wrapping_add_signed(axis.stride);
-        axis.next += axis.period;
-        axis.room -= 1;
+        let step = match (x.next <= y.next, z.next < x.next && z.next < y.next) {
+            (_, true) => z.cross(leave),
+            (true, _) => x.cross(leave),
+            (false, _) => y.cross(leave),
+        };
+        let Some(step) = step else { return };
+        voxel = voxel.wrapping_add_signed(step);
     }
 }
 
@@ -54,4 +53,14 @@ struct Axis {
     stride: isize,
     /// Steps left inside the grid.
     room: usize,
+}
+
+impl Axis {
+    /// The change in the voxel's number across the next wall, unless the line or the grid ends before it.
+    #[inline]
+    fn cross(&mut self, leave: f64) -> Option<isize> {
+        self.room = self.room.checked_sub(1).filter(|_| self.next < leave)?;
+        self.next += self.period;
+        Some(self.stride)
+    }
 }

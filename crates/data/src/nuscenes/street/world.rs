@@ -11,17 +11,20 @@ use crate::Rng;
 const ROAD: &str = "flat.driveable_surface";
 const SIDEWALK: &str = "flat.sidewalk";
 const TERRAIN: &str = "flat.terrain";
+const TERRACE: &str = "flat.other";
 const BUILDING: &str = "static.manmade";
 const PLANT: &str = "static.vegetation";
 const PEDESTRIAN: &str = "human.pedestrian.adult";
 /// Category, length, width and height, and the usual paint. Cars are listed twice, as they are the commonest.
 const VEHICLES: [(&str, [f64; 3], [f64; 3]); 4] = [
-    ("vehicle.car", [4.4, 1.9, 1.6], [50.0, 90.0, 210.0]),
+    ("vehicle.car", [4.4, 1.9, 1.6], [40.0, 40.0, 120.0]),
     ("vehicle.car", [4.7, 2.0, 1.8], [205.0, 50.0, 50.0]),
     ("vehicle.truck", [7.0, 2.4, 3.0], [235.0, 235.0, 240.0]),
     ("vehicle.bus.rigid", [11.0, 2.6, 3.3], [240.0, 195.0, 35.0]),
 ];
 const LANE_WIDTH: f64 = 3.5;
+/// Low enough for the cameras to see its top, in metres.
+const TERRACE_HEIGHT: f64 = 0.85;
 /// How far the street reaches beyond the vehicle's path, and how far a sensor sees, in metres.
 const SIGHT: f64 = 70.0;
 
@@ -44,7 +47,7 @@ impl Block {
 
     /// Whether nuScenes would draw a box around it.
     pub fn is_annotated(&self) -> bool {
-        !self.category.starts_with("static.")
+        ![TERRACE, BUILDING, PLANT].contains(&self.category)
     }
 }
 
@@ -81,6 +84,7 @@ impl Street {
             [(-1.0, lanes[0], right, -street.paved.start), (1.0, lanes[1], left, street.paved.end)]
         {
             street.line_with_lots(rng, &span, side, verge);
+            street.raise_terraces(rng, &span, side, verge);
             street.add_pedestrians(rng, &span, side * (kerb + verge) / 2.0);
             for lane in 1..=lanes {
                 // The outer lane is for parking. Traffic comes towards the vehicle on its left.
@@ -127,6 +131,21 @@ impl Street {
                 _ => {}
             }
             x += length;
+        }
+    }
+
+    /// Raises about half of the ground beside the street. Ground is most of what a LiDAR finds occupied, so if it all
+    /// lay at one height, a model could score well without looking.
+    fn raise_terraces(&mut self, rng: &mut Rng, span: &Range<f64>, side: f64, verge: f64) {
+        let mut x = span.start;
+        while x < span.end {
+            let size = DVec3::new(rng.between(20.0, 50.0), SIGHT, TERRACE_HEIGHT);
+            if rng.below(2) == 0 {
+                let centre = DVec3::new(x + size.x / 2.0, side * (verge + size.y / 2.0), size.z / 2.0);
+                let colour = vary(rng, [60.0, 110.0, 175.0]);
+                self.blocks.push(Block { category: TERRACE, centre, size, yaw: 0.0, speed: 0.0, colour });
+            }
+            x += size.x;
         }
     }
 
@@ -203,7 +222,8 @@ impl Fan<'_> {
                 break;
             }
             let block = &self.street.blocks[*number];
-            let [floor, roof] = [-0.5, 0.5].map(|side| (block.centre.z + side * block.size.z - self.origin.z) / slope);
+            let at_height = |side: f64| (block.centre.z + side * block.size.z - self.origin.z) / slope;
+            let (floor, roof) = (at_height(-0.5), at_height(0.5));
             let enter = floor.min(roof).max(span.start);
             if enter < floor.max(roof).min(span.end).min(nearest) {
                 let light = if enter > span.start {
@@ -236,7 +256,8 @@ impl Fan<'_> {
             Some(hit) => hit.colour.lerp(HAZE, hit.distance / (hit.distance + 2.0 * SIGHT)),
             None => HAZE - DVec3::new(150.0, 90.0, 0.0) * slope.min(0.6),
         };
-        (colour * self.street.daylight).to_array().map(|value| value as u8)
+        let colour = colour * self.street.daylight;
+        [colour.x as u8, colour.y as u8, colour.z as u8]
     }
 
     /// As [`Fan::trace`], within a LiDAR's range.
