@@ -63,7 +63,7 @@ pub(super) fn load(
     size: [u32; 2],
 ) -> Result<Camera, Skipped> {
     let (row, mount) = (&catalog.index.readings[reading], catalog.index.mount(reading));
-    let path = catalog.path(&row.file)?;
+    let path = catalog.files.path(&catalog.index, reading)?;
     let skip = |reason: String| Skipped::new(path.display(), reason);
     let header = Header::of_file(&path).map_err(|cause| skip(cause.to_string()))?;
     let ([width, height], found) = (row.size, [header.width(), header.height()]);

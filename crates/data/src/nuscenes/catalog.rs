@@ -9,7 +9,7 @@ use super::{
     files::Files,
     geometry::{Transform, space},
     grid::MAX_VOXELS,
-    index::{self, Index},
+    index::{self, Index, Reading},
     labels::Benchmark,
     layout::Layout,
     scan,
@@ -23,7 +23,9 @@ const MAX_CAMERAS: usize = 64;
 pub(super) struct Catalog {
     pub layout: Layout,
     pub index: Index,
+    /// The images and scans, and the scans' classes.
     pub files: Files,
+    pub lidarseg: Files,
     pub grid: Grid,
     pub source: LabelSource,
     pub benchmark: Option<Benchmark>,
@@ -44,7 +46,6 @@ pub(super) struct Accepted {
 }
 
 /// Why a frame, or its scan, cannot be used.
-#[derive(Clone)]
 enum Fault {
     /// A file is not there, as is usual with a part of a download.
     Missing(Skipped),
@@ -59,12 +60,16 @@ impl Catalog {
             return Err(Error::invalid(&layout.tables, format!("cannot label {grid:?}"), remedy));
         }
         let index = Index::open(&layout)?;
-        let files = Files::find(&layout, index.readings.iter().flat_map(|row| [&*row.file, &*row.lidarseg]));
+        let (files, lidarseg) = rayon::join(
+            || Files::find(&layout, &index, "sensor", |row| &row.file),
+            || Files::find(&layout, &index, "lidarseg", |row| &row.lidarseg),
+        );
         let mut catalog = Self {
             point_classes: index::point_classes(&layout)?,
             layout,
             index,
             files,
+            lidarseg,
             grid: options.grid.unwrap_or(Grid::OCC3D),
             source: LabelSource::Lidar,
             benchmark: None,
@@ -95,11 +100,6 @@ impl Catalog {
         self.index.ego_to_global(self.reference(frame)).inverse().then(self.ego_to_grid(frame))
     }
 
-    /// Where a file of the tables lies now.
-    pub fn path(&self, file: &str) -> Result<PathBuf, Skipped> {
-        self.files.path(file).ok_or_else(|| Skipped::new(file, "the file is missing"))
-    }
-
     /// A frame that is left out for something that no single file is to blame for.
     pub fn skip(&self, frame: u32, reason: impl ToString) -> Skipped {
         let token = &self.index.samples[frame as usize].token;
@@ -107,7 +107,9 @@ impl Catalog {
     }
 
     fn choose_labels(&mut self, options: &Options) -> Result<()> {
-        let has_lidarseg = self.index.readings.iter().any(|reading| self.files.contains(&reading.lidarseg));
+        let is_there =
+            |(number, row): (_, &Reading)| !row.lidarseg.is_empty() && self.lidarseg.check(&self.index, number).is_ok();
+        let has_lidarseg = self.index.readings.iter().enumerate().any(is_there);
         self.source = match (has_lidarseg, self.index.box_count) {
             (true, _) => LabelSource::Lidarseg,
             (false, 0) => LabelSource::Lidar,
@@ -172,11 +174,10 @@ impl Catalog {
             },
             (_, scan) => scan.map(drop),
         };
-        let mut images = self.index.cameras_of(frame).map(|reading| &self.index.readings[reading].file);
-        let verdict = match images.find(|file| !self.files.contains(file)) {
-            Some(file) => Err(Fault::Missing(Skipped::new(file, "the camera file is missing"))),
-            None if unlabelled => Ok(labels().is_ok()),
-            None => labels().map(|()| true),
+        let verdict = match self.index.cameras_of(frame).try_for_each(|image| self.files.check(&self.index, image)) {
+            Err(skipped) => Err(Fault::Missing(skipped)),
+            Ok(()) if unlabelled => Ok(labels().is_ok()),
+            Ok(()) => labels().map(|()| true),
         };
         (points, verdict)
     }
@@ -212,18 +213,19 @@ impl Catalog {
 
     fn check_scan(&self, frame: u32) -> Result<u32, Fault> {
         let no_row = |table| Fault::Missing(self.skip(frame, format!("{table}.json lists no LiDAR scan for it")));
-        let measure = |file: &str, kind: &str| {
-            let found = self.files.path(file).and_then(|path| Some((fs::metadata(&path).ok()?.len(), path)));
-            found.ok_or_else(|| Fault::Missing(Skipped::new(file, format!("the {kind} file is missing"))))
+        let lidar = self.index.lidar_of(frame).ok_or_else(|| no_row("sample_data"))?;
+        let measure = |files: &Files| {
+            let path = files.path(&self.index, lidar).map_err(Fault::Missing)?;
+            let file = fs::metadata(&path).map_err(|cause| Fault::Damaged(Skipped::new(path.display(), cause)))?;
+            Ok((file.len(), path))
         };
-        let reading = &self.index.readings[self.index.lidar_of(frame).ok_or_else(|| no_row("sample_data"))?];
-        let (bytes, path) = measure(&reading.file, "LiDAR")?;
+        let (bytes, path) = measure(&self.files)?;
         let points = scan::point_count(bytes).map_err(|reason| Fault::Damaged(Skipped::new(path.display(), reason)))?;
         if self.source == LabelSource::Lidarseg {
-            if reading.lidarseg.is_empty() {
+            if self.index.readings[lidar].lidarseg.is_empty() {
                 return Err(no_row("lidarseg"));
             }
-            let (labels, path) = measure(&reading.lidarseg, "lidarseg")?;
+            let (labels, path) = measure(&self.lidarseg)?;
             if labels != u64::from(points) {
                 let reason = format!("it has {labels} labels, but the scan has {points} points");
                 return Err(Fault::Damaged(Skipped::new(path.display(), reason)));
@@ -237,7 +239,7 @@ impl Catalog {
     fn measure_images(&mut self) {
         let images = self.accepted.iter().flat_map(|accepted| self.index.cameras_of(accepted.frame));
         let unsized_images: Vec<_> = images.filter(|&reading| self.index.readings[reading].size.contains(&0)).collect();
-        let measure = |&reading: &usize| camera::measure(&self.files.path(&self.index.readings[reading].file)?);
+        let measure = |&reading: &usize| camera::measure(&self.files.path(&self.index, reading).ok()?);
         let sizes: Vec<_> = unsized_images.par_iter().map(measure).collect();
         for (reading, size) in unsized_images.into_iter().zip(sizes) {
             self.index.readings[reading].size = size.unwrap_or_default();

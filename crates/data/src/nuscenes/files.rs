@@ -5,65 +5,78 @@ use std::{collections::HashMap, fs, path::PathBuf};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::Layout;
+use super::{
+    index::{Index, Reading},
+    layout::Layout,
+};
+use crate::Skipped;
 
-/// Where the files that the tables name lie on disk.
-pub(super) struct Files(HashMap<Box<str>, Folder>);
-
-/// One folder of the tables, which a download in parts spreads over several on disk.
-struct Folder {
-    places: Vec<PathBuf>,
-    /// The hash of each name that was seen, in order, and its place.
-    seen: Vec<(u64, usize)>,
+/// Where one file of each reading lies on disk.
+pub(super) struct Files {
+    /// Picks that file's name from a reading. An empty name is no file.
+    name: fn(&Reading) -> &str,
+    /// What to call it in a message.
+    kind: &'static str,
+    /// For each folder of the tables, the folders on disk that a download in parts spreads it over.
+    places: HashMap<Box<str>, Vec<PathBuf>>,
+    /// For each reading, the place whose listing has its file.
+    listed: Vec<Option<u16>>,
 }
 
 impl Files {
-    pub fn find<'a>(layout: &Layout, files: impl Iterator<Item = &'a str>) -> Self {
-        let mut wanted: HashMap<&str, Vec<u64>> = HashMap::new();
-        for (folder, name) in files.filter(|file| !file.is_empty()).map(split) {
-            wanted.entry(folder).or_default().push(xxh3_64(name.as_bytes()));
+    pub fn find(layout: &Layout, index: &Index, kind: &'static str, name: fn(&Reading) -> &str) -> Self {
+        let mut wanted: HashMap<&str, Vec<(u64, usize)>> = HashMap::new();
+        for (reading, file) in index.readings.iter().map(name).enumerate().filter(|(_, file)| !file.is_empty()) {
+            let (folder, name) = split(file);
+            wanted.entry(folder).or_default().push((xxh3_64(name.as_bytes()), reading));
         }
-        let list = |(folder, names): (&str, _)| (folder.into(), Folder::list(layout.places(folder).collect(), names));
-        Self(wanted.into_par_iter().map(list).collect())
+        let search = |(folder, names)| {
+            let places: Vec<_> = layout.places(folder).collect();
+            (folder, list(&places, names), places)
+        };
+        let mut files = Self { name, kind, places: HashMap::new(), listed: vec![None; index.readings.len()] };
+        for (folder, found, places) in wanted.into_par_iter().map(search).collect::<Vec<_>>() {
+            found.into_iter().for_each(|(reading, place)| files.listed[reading] = Some(place));
+            files.places.insert(folder.into(), places);
+        }
+        files
     }
 
-    pub fn contains(&self, file: &str) -> bool {
-        self.place(file).is_some()
+    /// As [`Files::path`], for when only the failure matters.
+    pub fn check(&self, index: &Index, reading: usize) -> Result<(), Skipped> {
+        if self.listed[reading].is_some() { Ok(()) } else { self.path(index, reading).map(drop) }
     }
 
-    pub fn path(&self, file: &str) -> Option<PathBuf> {
-        Some(self.place(file)?.join(split(file).1))
-    }
-
-    fn place(&self, file: &str) -> Option<&PathBuf> {
+    pub fn path(&self, index: &Index, reading: usize) -> Result<PathBuf, Skipped> {
+        let file = (self.name)(&index.readings[reading]);
         let (folder, name) = split(file);
-        let Folder { places, seen } = self.0.get(folder).filter(|_| !name.is_empty())?;
-        match seen.binary_search_by_key(&xxh3_64(name.as_bytes()), |&(hash, _)| hash) {
-            Ok(found) => Some(&places[seen[found].1]),
+        let places = self.places.get(folder).map_or(&[][..], Vec::as_slice);
+        let path = match self.listed[reading] {
+            Some(place) => Some(places[usize::from(place)].join(name)),
             // A link, or a name that only the file system knows to be the same, such as one in other letter case.
-            Err(_) => places.iter().find(|place| place.join(name).is_file()),
-        }
+            None => places.iter().map(|place| place.join(name)).find(|path| path.is_file()),
+        };
+        path.ok_or_else(|| Skipped::new(file, format!("the {} file is missing", self.kind)))
     }
 }
 
-impl Folder {
-    fn list(places: Vec<PathBuf>, mut wanted: Vec<u64>) -> Self {
-        wanted.sort_unstable();
-        let mut found = vec![None; wanted.len()];
-        for (number, place) in places.iter().enumerate() {
-            let entries = fs::read_dir(place).into_iter().flatten().flatten();
-            for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())) {
-                if let Ok(slot) = wanted.binary_search(&xxh3_64(entry.file_name().as_encoded_bytes())) {
-                    found[slot].get_or_insert(number);
-                }
+/// The readings whose files some place lists, each with the first such place. `wanted` has the hashes of their names.
+fn list(places: &[PathBuf], wanted: Vec<(u64, usize)>) -> Vec<(usize, u16)> {
+    let mut wanted: HashMap<u64, usize> = wanted.into_iter().collect();
+    let mut found = Vec::new();
+    for (place, number) in places.iter().zip(0..u16::MAX) {
+        for entry in fs::read_dir(place).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_file())
+                && let Some(reading) = wanted.remove(&xxh3_64(entry.file_name().as_encoded_bytes()))
+            {
+                found.push((reading, number));
             }
         }
-        let seen = wanted.into_iter().zip(found).filter_map(|(hash, place)| Some((hash, place?))).collect();
-        Self { places, seen }
     }
+    found
 }
 
 /// The folder and the name of a file of the tables.
 pub(super) fn split(file: &str) -> (&str, &str) {
-    file.rsplit_once('/').unwrap_or(("", file))
+    memchr::memrchr(b'/', file.as_bytes()).map_or(("", file), |slash| (&file[..slash], &file[slash + 1..]))
 }

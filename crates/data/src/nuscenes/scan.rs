@@ -1,10 +1,10 @@
 //! Reads a LiDAR scan: five little-endian f32 a point (x, y, z, intensity, ring), with no header.
 
-use std::{fs::File, io::Read, ops::Range};
+use std::{fs::File, io::Read, ops::Range, path::Path};
 
 use glam::DVec3;
 
-use super::{LabelSource, catalog::Catalog};
+use super::{LabelSource, catalog::Catalog, files::Files};
 use crate::{Bytes, Skipped};
 
 const POINT_BYTES: usize = 20;
@@ -45,13 +45,12 @@ pub(super) fn read(catalog: &Catalog, frame: u32) -> Result<Vec<Point>, Skipped>
     let (Some(count), Some(lidar)) = (catalog.points[frame as usize], catalog.index.lidar_of(frame)) else {
         return Ok(Vec::new());
     };
-    let (count, reading) = (count as usize, &catalog.index.readings[lidar]);
-    let bytes = read_exactly(catalog, &reading.file, count * POINT_BYTES)?;
-    let has_classes = catalog.source == LabelSource::Lidarseg;
-    let categories = has_classes.then(|| read_exactly(catalog, &reading.lidarseg, count)).transpose()?;
+    let read = |files: &Files, width: usize| read_exactly(&files.path(&catalog.index, lidar)?, count as usize * width);
+    let bytes = read(&catalog.files, POINT_BYTES)?;
+    let categories = (catalog.source == LabelSource::Lidarseg).then(|| read(&catalog.lidarseg, 1)).transpose()?;
 
     let sensor_to_ego = catalog.index.sensor_to_ego(lidar);
-    let mut points = Vec::with_capacity(count);
+    let mut points = Vec::with_capacity(count as usize);
     for (number, record) in bytes.as_chunks::<POINT_BYTES>().0.iter().enumerate() {
         let value = |axis: usize| f64::from(f32::from_le_bytes(record.as_chunks().0[axis]));
         let position = DVec3::new(value(0), value(1), value(2));
@@ -65,10 +64,9 @@ pub(super) fn read(catalog: &Catalog, frame: u32) -> Result<Vec<Point>, Skipped>
     Ok(points)
 }
 
-fn read_exactly(catalog: &Catalog, file: &str, length: usize) -> Result<Vec<u8>, Skipped> {
-    let path = catalog.path(file)?;
+fn read_exactly(path: &Path, length: usize) -> Result<Vec<u8>, Skipped> {
     let mut bytes = Vec::with_capacity(length + 1);
-    match File::open(&path).and_then(|file| file.take(length as u64 + 1).read_to_end(&mut bytes)) {
+    match File::open(path).and_then(|file| file.take(length as u64 + 1).read_to_end(&mut bytes)) {
         Ok(read) if read == length => Ok(bytes),
         Ok(_) => Err(Skipped::new(path.display(), "the file has changed since the data was opened")),
         Err(cause) => Err(Skipped::new(path.display(), cause)),

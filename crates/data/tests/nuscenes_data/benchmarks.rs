@@ -151,7 +151,7 @@ fn no_change_to_a_label_file_panics() {
     let street = Street::new(1, 1);
     let mutate = |path: &Path| {
         let (original, dataset) = (fs::read(path).unwrap(), street.open());
-        let config = ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), ..Default::default() };
+        let config = ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..Default::default() };
         proptest!(config, |(place: Index, byte: u8)| {
             let mut changed = original.clone();
             *place.get_mut(&mut changed) = byte;

@@ -73,8 +73,7 @@ fn boxes_hold_the_points_that_the_generator_counted() {
     for frame in frames(&dataset) {
         for (object, row) in dataset.objects(&frame).unwrap().iter().zip(&mut rows) {
             let inside = frame.points.iter().filter(|&&point| object.contains(point)).count();
-            // A box also takes in the road within a centimetre of it.
-            assert!(inside.abs_diff(row["num_lidar_pts"].as_u64().unwrap() as usize) <= 1 + inside / 50, "{row}");
+            assert_eq!(row["num_lidar_pts"], inside);
         }
     }
     assert!(rows.next().is_none());

@@ -53,10 +53,12 @@ fn indexing_stays_inside_its_bound() {
             fs::write(street.path(table), format!("[{}]", (0..copies).map(copy).collect::<Vec<_>>().join(",")))
                 .unwrap();
         }
-        ["sample", "sample_data", "sample_annotation"].map(|table| relocate(&street.path(table), &street.table(table)));
+        for table in ["sample", "sample_data", "sample_annotation"] {
+            relocate(&street.path(table), &street.table(table));
+        }
         for _cold_then_warm in 0..2 {
             let (dataset, peak) = peak_of(|| street.open());
-            assert_says(&dataset.skipped()[5999].reason, &["camera file is missing"]);
+            assert_says(&dataset.skipped()[5999].reason, &["file is missing"]);
             assert!(
                 peak <= dataset.index_bytes() && peak * 4 > dataset.index_bytes(),
                 "{peak} {}",

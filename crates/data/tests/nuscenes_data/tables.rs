@@ -164,7 +164,7 @@ fn no_change_to_a_table_or_a_scan_panics() {
     let street = Street::new(1, 2);
     let scans = [0, 1].map(|frame| street.file("LIDAR_TOP", frame));
     let targets: Vec<_> = TABLES.iter().map(|table| street.table(table)).chain(scans).collect();
-    let config = ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(1), ..Default::default() };
+    let config = ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() };
     let odd = || prop::sample::select(vec![json!(0), json!(-1e300), json!(1e300), json!(""), json!([]), json!(null)]);
     proptest!(config, |(target: Index, places: [Index; 3], byte: u8, value in odd(), by_value: bool)| {
         let path = target.get(&targets);

@@ -82,9 +82,9 @@ fn cache_entry(catalog: &Catalog, frame: u32) -> Result<PathBuf> {
     let Catalog { index, grid, source, point_classes, .. } = catalog;
     let tables = index.stamp.name();
     let mut stamp = cache::Stamp::new(&format!("{RECIPE} {tables} {frame} {grid:?} {source:?} {point_classes:?}"));
-    for reading in scans(catalog, frame).map(|(_, lidar)| &index.readings[lidar]) {
-        let lidarseg = (*source == LabelSource::Lidarseg).then_some(&reading.lidarseg);
-        for path in [&reading.file].into_iter().chain(lidarseg).filter_map(|file| catalog.files.path(file)) {
+    let lidarseg = (*source == LabelSource::Lidarseg).then_some(&catalog.lidarseg);
+    for files in [&catalog.files].into_iter().chain(lidarseg) {
+        for path in scans(catalog, frame).flat_map(|(_, lidar)| files.path(index, lidar)) {
             stamp.file(&path)?;
         }
     }

@@ -18,7 +18,7 @@ const VERSION: &str = "v1.0-generated";
 /// Seconds between key frames.
 const PERIOD: f64 = 0.5;
 /// How much larger than its object a box is, in metres, so that the points on its faces lie inside.
-const BOX_SLACK: f64 = 0.02;
+const BOX_SLACK: f64 = 0.001;
 
 /// Rows by table.
 type Tables = BTreeMap<&'static str, Vec<Value>>;
