@@ -107,5 +107,9 @@ fn cell(column: &dyn Array, row: usize) -> String {
 }
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::invalid(path, format!("cannot be read as Parquet ({cause})"), "download or export it again")
+    Error::invalid(
+        path,
+        format!("cannot be read as Parquet ({cause})"),
+        "download it again, or export it with snappy or zstd",
+    )
 }

@@ -1,5 +1,8 @@
 //! No bytes make a reader panic or lose count.
 
+use std::sync::Arc;
+
+use arrow_array::StringArray;
 use lowburn_data::text::{Benchmark, Corpus, CorpusOptions, Split, lines};
 use proptest::{prelude::*, sample::select};
 
@@ -51,5 +54,12 @@ proptest! {
         let mut archive = if is_zstd { zstd::encode_all(text.as_bytes(), 1).unwrap() } else { gzip(text) };
         *at.get_mut(&mut archive) = byte;
         read_every_way(name, &archive, Split::Auto);
+    }
+
+    #[test]
+    fn damaged_parquet(at: prop::sample::Index, byte: u8) {
+        let mut file = parquet(vec![("text", Arc::new(StringArray::from_iter_values(numbered(5).lines())))]);
+        *at.get_mut(&mut file) = byte;
+        read_every_way("a.parquet", &file, Split::Auto);
     }
 }
