@@ -123,7 +123,7 @@ fn label_files(root: &Path, layout: &Layout) -> Vec<PathBuf> {
     let kinds: [fn(&Path) -> bool; 3] = [
         is_metadata,
         |path| Split::named(stem(path).trim_end_matches("labels").trim_end_matches(['_', '-'])).is_some(),
-        |path| matches!(stem(path).as_str(), "labels" | "annotations") && !has_extension(path, &["txt"]),
+        |path| matches!(stem(path).as_str(), "labels" | "annotations"),
     ];
     let mut of_kind = kinds.iter().map(|is| tables.iter().filter(|path| is(path)).cloned().collect::<Vec<_>>());
     of_kind.find(|files| !files.is_empty()).unwrap_or_default()

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Part of the name of all that holds headers. Raise it when a header's meaning or its memory figure changes.
-pub(super) const RECIPE: &str = "image headers 1";
+pub(super) const RECIPE: &str = "image headers 2";
 /// Fewer files than this are opened each time, which takes no time and leaves nothing behind.
 const WORTH_KEEPING: usize = 500;
 

@@ -307,6 +307,12 @@ impl Builder {
     pub(super) fn finish(mut self, root: &Path) -> Result<Index> {
         self.index.root = root.to_owned();
         self.settle_classes()?;
+        let (classes, samples) = (self.index.classes.len(), self.index.len());
+        if classes > 20 && 2 * classes > samples {
+            self.note(format!(
+                "{samples} pictures have {classes} classes; check that the labels are not ids or captions"
+            ));
+        }
         let index = &self.index;
         let files = index.samples().filter(|s| !matches!(index.places[s.place as usize], Place::Shard { .. }));
         if let Err(cause) = self.headers.remember(files.map(|sample| (sample.locator, sample.header))) {

@@ -40,9 +40,13 @@ impl Split {
         }
     }
 
-    /// The split that the last such word in `path` stands for, as in `data/train-00000-of-00003.parquet`.
+    /// The split named in the last part of `path` to name one, as in `data/train-00000-of-00003.parquet`.
+    /// A name such as `train_val.csv` is for training.
     pub(super) fn mentioned(path: &Path) -> Option<Self> {
-        path.to_string_lossy().rsplit(|letter: char| !letter.is_alphabetic()).find_map(Self::named)
+        path.iter().rev().find_map(|part| {
+            let part = part.to_string_lossy();
+            part.split(|letter: char| !letter.is_alphabetic()).filter_map(Self::named).min_by_key(|&split| split as u8)
+        })
     }
 }
 

@@ -61,9 +61,10 @@ pub(super) fn read(path: &Path, within: &str, index: &mut Builder) -> Result<()>
         let cause = format!("none of its columns ({}) holds pictures", columns());
         return Err(Error::invalid(path, cause, "store each picture's file in a binary column named `image`"));
     };
-    let label = shard.label_column();
+    let (label, split) = (shard.label_column(), Split::mentioned(within.as_ref()).unwrap_or(Split::Train));
     match label.map(|label| shard.columns()[label]) {
         _ if !index.is_labelled() => {}
+        None if split == Split::Test => {}
         None => {
             let cause = format!("none of its columns ({}) is clearly the label", columns());
             return Err(Error::invalid(path, cause, "put each picture's class in a column named `label`"));
@@ -81,7 +82,6 @@ pub(super) fn read(path: &Path, within: &str, index: &mut Builder) -> Result<()>
             .unwrap_or_else(|_| Err(damaged(path, "a page is malformed")))?;
     }
 
-    let split = Split::mentioned(within.as_ref()).unwrap_or(Split::Train);
     let mut offset = 0;
     for (number, row) in (1u64..).zip(rows(&list).map_err(Error::io(&list))?) {
         let row = row.map_err(Error::io(&list))?;

@@ -91,7 +91,8 @@ impl Format {
                 // An RGBA frame or YUV planes; alpha is a second lossless picture, and an animation adds a canvas.
                 let layered = decoder.has_animation() || decoder.color_type().has_alpha();
                 let planes = (width + 16) * (height + 16) * if layered { 17 } else { 5 };
-                (Box::new(decoder), planes + 2 * length + (2 << 20))
+                // A damaged file can claim a partition of 16 MiB, which is allocated before it is found missing.
+                (Box::new(decoder), planes + 2 * length + (16 << 20))
             }
             Self::Bmp => (Box::new(BmpDecoder::new(file).map_err(explain)?), 0),
             Self::Tiff => {
@@ -156,7 +157,7 @@ impl Header {
             check_size(width, height)?;
             let pixels = u64::from(width) * u64::from(height);
             let decoding = decoder.total_bytes().max(3 * pixels) + working;
-            ([width, height], decoder.orientation().unwrap_or(Orientation::NoTransforms), decoding, false)
+            ([width, height], orientation(&mut *decoder), decoding, false)
         };
         truncation::check(format, file, length)?;
         let decoding_kib = (decoding + DECODER_STATE).div_ceil(1024) as u32;
@@ -232,6 +233,15 @@ impl Header {
 pub(super) struct Turn {
     pub(super) transposed: bool,
     pub(super) mirrored: [bool; 2],
+}
+
+fn orientation(decoder: &mut dyn ImageDecoder) -> Orientation {
+    let tagged = match decoder.exif_metadata() {
+        // Some writers keep JPEG's prefix in other formats, where the decoders do not expect it.
+        Ok(Some(exif)) => Orientation::from_exif_chunk(exif.strip_prefix(jpeg::EXIF_PREFIX).unwrap_or(&exif)),
+        _ => decoder.orientation().ok(),
+    };
+    tagged.unwrap_or(Orientation::NoTransforms)
 }
 
 fn check_size(width: u32, height: u32) -> Result<(), DecodeError> {

@@ -11,6 +11,7 @@ pub(super) const END_OF_IMAGE: u8 = 0xd9;
 pub(super) const START_OF_SCAN: u8 = 0xda;
 pub(super) const QUANTISATION_TABLES: u8 = 0xdb;
 pub(super) const RESTART_INTERVAL: u8 = 0xdd;
+pub(super) const EXIF_PREFIX: &[u8] = b"Exif\0\0";
 const BASELINE_FRAME: u8 = 0xc0;
 const PROGRESSIVE_FRAME: u8 = 0xc2;
 const EXIF: u8 = 0xe1;
@@ -74,7 +75,7 @@ impl Frame {
                 BASELINE_FRAME..=PROGRESSIVE_FRAME | END_OF_IMAGE => return Err(malformed()),
                 0xc3..=0xcf => return Err(DecodeError::undecodable("it is a lossless or arithmetic-coded JPEG")),
                 EXIF if orientation.is_none() => {
-                    orientation = body.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk);
+                    orientation = body.strip_prefix(EXIF_PREFIX).and_then(Orientation::from_exif_chunk);
                 }
                 ADOBE if body.starts_with(b"Adobe") => plain_rgb = body.get(11) == Some(&0),
                 START_OF_SCAN => break,

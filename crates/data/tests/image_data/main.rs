@@ -1,0 +1,12 @@
+//! Pictures and image data sets, from files as people have them to transformed samples.
+#![cfg(feature = "image")]
+
+mod decoding;
+mod folders;
+mod heap;
+mod label_files;
+mod memory;
+mod real_data;
+mod scene;
+mod shards;
+mod streams;

@@ -1,0 +1,144 @@
+use std::{fs, sync::Arc};
+
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray, StructArray};
+use lowburn_data::{
+    Bytes, Key,
+    image::{ImageSet, Rgb, Split},
+};
+use parquet::{
+    arrow::ArrowWriter,
+    file::{metadata::KeyValue, properties::WriterProperties},
+};
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
+use crate::{
+    heap::peak_of,
+    scene::{Scene, allowance, assert_skipped, centred, contents, shade},
+};
+
+const FEATURES: &str =
+    r#"{"info": {"features": {"label": {"names": ["dog", "cat", "unused"], "_type": "ClassLabel"}}}}"#;
+
+fn parquet(columns: Vec<(&str, ArrayRef)>, features: Option<&str>) -> Vec<u8> {
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let description = features.map(|features| vec![KeyValue::new("huggingface".into(), features.to_owned())]);
+    let properties = WriterProperties::builder().set_key_value_metadata(description).set_write_batch_size(8).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap()
+}
+
+/// A shard as `datasets` writes it, from each row's bytes and label.
+fn hugging_face(rows: &[(Option<Vec<u8>>, i64)]) -> Vec<u8> {
+    let bytes: ArrayRef = Arc::new(rows.iter().map(|(bytes, _)| bytes.as_ref()).collect::<BinaryArray>());
+    let paths: ArrayRef = Arc::new(StringArray::from_iter_values((0..rows.len()).map(|row| format!("{row}.png"))));
+    let image = StructArray::try_from(vec![("bytes", bytes), ("path", paths)]).unwrap();
+    let labels = Int64Array::from_iter_values(rows.iter().map(|&(_, label)| label));
+    parquet(vec![("image", Arc::new(image)), ("label", Arc::new(labels))], Some(FEATURES))
+}
+
+fn shades(rows: &[(u8, i64)]) -> Vec<u8> {
+    hugging_face(&rows.iter().map(|&(level, label)| (Some(shade(level)), label)).collect::<Vec<_>>())
+}
+
+#[test]
+fn shards_give_named_classes_and_splits() {
+    let scene = Scene::with(&[]);
+    scene.write("data/train-00000-of-00002.parquet", shades(&[(0, 0), (1, -1), (2, 1)]));
+    scene.write("data/train-00001-of-00002.parquet", shades(&[(3, 1)]));
+    scene.write("data/validation-00000-of-00001.parquet", shades(&[(4, 0)]));
+    scene.write("data/test-00000-of-00001.parquet", shades(&[(5, -1)]));
+    let unlabelled = Arc::new(BinaryArray::from_iter_values([shade(6)]));
+    scene.write("data/test-hidden.parquet", parquet(vec![("image", unlabelled)], None));
+    for _from_the_cache in [false, true] {
+        let set = scene.open("").unwrap();
+        assert_eq!(set.classes(), ["cat", "dog"]);
+        assert_eq!(contents(&set.part(Split::Train)), "0:dog 2:cat 3:cat");
+        assert_eq!(contents(&set.part(Split::Validation)), "4:dog");
+        assert_skipped(&set, &["row 1 (0.png)", "hidden.parquet, row 1", "row 2 (1.png)"].map(|row| (row, "no label")));
+    }
+    assert_eq!(contents(&ImageSet::open_unlabelled(&[scene.path("")]).unwrap()), "5: 6: 0: 1: 2: 3: 4:");
+}
+
+#[test]
+fn plain_bytes_and_text_labels_are_read() {
+    let scene = Scene::with(&[]);
+    let pictures = LargeBinaryArray::from_iter([Some(shade(0)), Some(shade(1)), None, Some(shade(3))]);
+    let labels = StringArray::from(vec![Some("b"), Some("a"), Some("a"), None]);
+    scene.write("pets", parquet(vec![("kind", Arc::new(labels)), ("jpg", Arc::new(pictures))], None));
+    let set = scene.open("pets").unwrap();
+    assert_eq!(contents(&set), "0:b 1:a");
+    assert_skipped(&set, &[("row 3", "empty"), ("row 4", "no label")]);
+}
+
+#[test]
+fn a_row_without_bytes_refers_to_a_file() {
+    let scene = Scene::with(&["0.png"]);
+    scene.write("all.parquet", hugging_face(&[(None, 0), (None, 0), (Some(shade(2)), 1)]));
+    let set = scene.open("all.parquet").unwrap();
+    assert_eq!(contents(&set), "0:dog 2:cat");
+    assert_skipped(&set, &[("row 2 (1.png)", "not found")]);
+}
+
+#[test]
+fn a_shard_that_is_written_again_is_read_again() {
+    let scene = Scene::with(&[]);
+    scene.write("all.parquet", shades(&[(0, 0)]));
+    assert_eq!(contents(&scene.open("").unwrap()), "0:dog");
+    scene.write("all.parquet", shades(&[(5, 1), (6, 0)]));
+    assert_eq!(contents(&scene.open("").unwrap()), "5:cat 6:dog");
+}
+
+#[test]
+fn shards_sorted_by_class_give_mixed_batches() {
+    let scene = Scene::with(&[]);
+    scene.write("train-0.parquet", shades(&[(0, 0); 80]));
+    scene.write("train-1.parquet", shades(&[(1, 1); 80]));
+    let stream = scene.open("").unwrap().stream(Some(Key::new(1)), 0, centred(2), allowance());
+    let labels: Vec<_> = stream.map(|image| image.unwrap().label.unwrap()).collect();
+    assert!(labels.chunks(32).all(|batch| (8..=24).contains(&batch.iter().sum::<u32>())), "{labels:?}");
+}
+
+#[test]
+fn a_large_row_group_is_never_held_whole() {
+    let (scene, mut rng) = (Scene::with(&[]), Key::new(1).rng());
+    let noise = |row: i64| (Some(Rgb::from_fn(200, 200, |_, _| [(); 3].map(|()| rng.bits() as u8)).to_png()), row % 2);
+    scene.write("all.parquet", hugging_face(&(0..300).map(noise).collect::<Vec<_>>()));
+    let (set, peak) = peak_of(|| scene.open("").unwrap());
+    let shard = Bytes(fs::metadata(scene.path("all.parquet")).unwrap().len());
+    assert!(peak <= set.index_bytes() && peak * 3 < shard, "{peak} of {}, for {shard}", set.index_bytes());
+    assert_eq!(scene.open("").unwrap().index_bytes(), set.index_bytes());
+}
+
+#[test]
+fn a_shard_that_cannot_be_used_says_why() {
+    let scene = Scene::with(&[]);
+    let (whole, text) = (shades(&[(0, 0)]), || Arc::new(StringArray::from(vec!["x"])) as ArrayRef);
+    let picture = Arc::new(BinaryArray::from_iter_values([shade(0)]));
+    let shards = [
+        (whole[..whole.len() / 2].to_vec(), "download it again"),
+        (shades(&[(0, 3)]), "has the label 3, and its schema names only 3 classes"),
+        (parquet(vec![("text", text())], None), "none of its columns (`text`) holds pictures"),
+        (parquet(vec![("image", picture), ("a", text()), ("b", text())], None), "is clearly the label"),
+    ];
+    for (number, (shard, cause)) in shards.iter().enumerate() {
+        let name = format!("{number}.parquet");
+        scene.write(&name, shard);
+        assert!(scene.error(&name).contains(cause), "{}", scene.error(&name));
+    }
+}
+
+#[test]
+fn damaged_shards_cause_no_panic() {
+    let whole = shades(&[(0, 0), (1, 1), (2, -1)]);
+    let config =
+        ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+    proptest!(config, |(at in any::<Index>(), byte in any::<u8>())| {
+        let (scene, mut shard) = (Scene::with(&[]), whole.clone());
+        *at.get_mut(&mut shard) = byte;
+        scene.write("all.parquet", shard);
+        if let Ok(set) = scene.open("") {
+            prop_assert_eq!(set.stream(None, 0, centred(2), allowance()).count(), set.len());
+        }
+    });
+}
