@@ -18,11 +18,11 @@ def main() -> None:
     parser.add_argument("version", nargs="?", default="v1.0-trainval")
     arguments = parser.parse_args()
 
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     tables = NuScenes(version=arguments.version, dataroot=arguments.folder, verbose=False)
-    seconds = time.perf_counter() - start
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     rows = {name: len(getattr(tables, name)) for name in ("sample", "sample_data", "ego_pose", "sample_annotation")}
-    print(json.dumps({"seconds": round(seconds, 3), "rows": rows}))
+    print(json.dumps({"seconds": round(seconds, 3), "cpu_seconds": round(cpu_seconds, 3), "rows": rows}))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 //! Streams the frames of a nuScenes folder with their labels, and can draw them.
 //!
-//!     cargo run --release -p lowburn-data --example stream_frames -- DATA [PICTURES]
+//!     cargo run --release -p lowburn-data --example stream_frames -- [DATA [PICTURES]]
 //!
-//! Each picture shows the LiDAR points on the images, red near and blue far, above the labels. If `DATA` does not
-//! exist, a few generated streets are written there first.
+//! Each picture shows the LiDAR points on the images, red near and blue far, above the labels. Without `DATA` it
+//! reads a generated street.
 
 use std::{env, error::Error, fs, path::PathBuf, time::Instant};
 
@@ -16,10 +16,11 @@ const IMAGE_SIZE: [u32; 2] = [704, 256];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = env::args_os().skip(1).map(PathBuf::from);
-    let (data, pictures) = (arguments.next().ok_or("usage: stream_frames DATA [PICTURES]")?, arguments.next());
-    if !data.exists() {
-        nuscenes::generate(&data, 4, 8, 0)?;
+    let (data, pictures, scratch) = (arguments.next(), arguments.next(), tempfile::tempdir()?);
+    if data.is_none() {
+        nuscenes::generate(scratch.path(), 1, 4, 0)?;
     }
+    let data = data.unwrap_or_else(|| scratch.path().into());
     let dataset = Dataset::open(&[data], &Options::default()).map_err(|error| error.to_string())?;
     println!("{} frames in {} scenes; {}", dataset.len(), dataset.scenes().len(), dataset.label_source());
     dataset.notes().iter().for_each(|note| println!("{note}"));

@@ -1,9 +1,9 @@
 //! Indexes an image data set, streams it once and prints what it found.
 //!
-//! `stream_images [--list] [--unlabelled] [--augment] [--save FOLDER] PATH...`
+//! `stream_images [--list] [--unlabelled] [--augment] [--save FOLDER] [PATH...]`
 //!
 //! `--list` prints each sample. `--save` writes each picture file as decoded and as transformed, for
-//! `scripts/image_fixtures.py compare`.
+//! `scripts/image_fixtures.py compare`. Without a path it reads a few generated pictures.
 
 use std::{
     env,
@@ -16,7 +16,7 @@ use std::{
 
 use lowburn_data::{
     Allowance, Bytes, Key,
-    image::{Filter, ImageSet, Split, Transform},
+    image::{self, Filter, ImageSet, Split, Transform},
     pixels,
 };
 
@@ -41,6 +41,11 @@ fn run() -> Result<(), Box<dyn Error>> {
             Some("--save") => save = Some(PathBuf::from(arguments.next().ok_or("--save needs a folder")?)),
             _ => paths.push(PathBuf::from(argument)),
         }
+    }
+    let scratch = tempfile::tempdir()?;
+    if paths.is_empty() {
+        image::generate(scratch.path(), 3, 4, 48, 0)?;
+        paths.push(scratch.path().into());
     }
 
     let started = Instant::now();

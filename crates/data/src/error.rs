@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The system refused to read or write a file.
-    #[error("{}: {cause}; {}", path.display(), io_remedy(cause))]
+    #[error("{}: {cause}; {}", path.display(), io_remedy(path, cause))]
     Io {
         /// The file or folder.
         path: PathBuf,
@@ -46,8 +46,11 @@ impl Error {
     }
 }
 
-fn io_remedy(cause: &io::Error) -> &'static str {
+fn io_remedy(path: &Path, cause: &io::Error) -> &'static str {
     match cause.kind() {
+        io::ErrorKind::NotFound if cfg!(not(windows)) && path.to_string_lossy().contains('\\') => {
+            "check the path: on this system folders are separated by /, not by a backslash"
+        }
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "check the path",
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => "check its permissions",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {

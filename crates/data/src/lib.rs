@@ -2,6 +2,28 @@
 //!
 //! Nothing here knows tensors. Each reader makes one indexing pass, then streams its samples in an order that is a
 //! pure function of the seed and the epoch, so a position is all that it takes to resume.
+//!
+//! | Module and feature | Start with | It reads |
+//! |---|---|---|
+//! | `image` | `ImageSet::open` | Class folders, label files, Parquet shards |
+//! | `text` | `Corpus::open` | Lines or prose, plain or compressed; CSV, JSON Lines, Parquet |
+//! | `nuscenes` | `Dataset::open` | nuScenes' tables, images and LiDAR; occupancy labels |
+//!
+//! All three features are on by default. The readers share these rules:
+//!
+//! - An input that cannot be used is an [`Error`] that names the file, the cause and the next step. One bad sample is
+//!   a [`Skipped`], and the rest are read.
+//! - A stream decodes ahead inside an [`Allowance`], and each reader states its memory in [`Bytes`] beforehand.
+//! - All randomness comes from a [`Key`], whatever the threads do.
+//! - Nothing is written beside the data. Indexes go to `LOWBURN_CACHE`, or `lowburn` in the user's cache folder.
+//!
+//! ```
+//! use lowburn_data::{Bytes, Key};
+//!
+//! let epoch = Key::new(7).named("order").at(0);
+//! assert_eq!(epoch.rng().below(1000), epoch.rng().below(1000));
+//! assert_eq!("3.5GiB".parse(), Ok(Bytes::mib(3584)));
+//! ```
 
 mod bytes;
 mod error;
