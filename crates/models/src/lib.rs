@@ -2,6 +2,28 @@
 //!
 //! Nothing here knows a budget. A model says what each stage [costs](Cost) for given shapes, and whoever runs it
 //! decides what to keep and what to compute again.
+//!
+//! A model is made in two steps. Its constructor declares [`Params`] by name and shape, which takes no memory. Then
+//! [`Params::initialise`], or the model's own `load`, gives them values on a device.
+//!
+//! ```
+//! use lowburn_models::{Hardware, Params, Pass, burn::tensor::Tensor, ops::{self, Linear}};
+//!
+//! let mut params = Params::default();
+//! let layer = Linear::new(&mut params, "fc", 4, 2);
+//! let hardware = Hardware::cpu();
+//! params.initialise(0, hardware.device());
+//!
+//! let output = layer.forward(Tensor::ones([3, 4], hardware.device()), Pass::Evaluate);
+//! assert_eq!(ops::read(output)?.len(), 3 * 2);
+//! # Ok::<(), lowburn_models::Error>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `text` | BERT, its tokenizers and TSDAE |
+//! | `hub` | Downloads by Hugging Face id in [`weights::Source`] |
+//! | `wgpu`, `cuda` | That backend in [`Hardware::open`], and the GPU kernels |
 
 mod device;
 mod error;

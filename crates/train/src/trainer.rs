@@ -68,12 +68,12 @@ impl Trainer {
 
     /// Trains `task` in a new run folder. Afterwards its parameters hold the last step's weights.
     pub fn train(&self, task: &impl Task, folder: &Path) -> Result<Summary> {
-        self.within(|| training::run(self, task, folder, Opening::New))
+        self.run(task, folder, Opening::New)?.completed()
     }
 
     /// Goes on from the last good checkpoint in `folder`, or from the first step if there is none.
     pub fn resume(&self, task: &impl Task, folder: &Path) -> Result<Summary> {
-        self.within(|| training::run(self, task, folder, Opening::Resume))
+        self.run(task, folder, Opening::Resume)?.completed()
     }
 
     /// Loads `task` and lets `run` make forward passes inside the budget, for evaluation or prediction.
@@ -86,6 +86,11 @@ impl Trainer {
             task.load(self.settings.seed, self.hardware.device())?;
             run(&self.inference(&plan, &skip))
         })
+    }
+
+    /// Trains to the last step or to an interrupt.
+    pub(crate) fn run(&self, task: &impl Task, folder: &Path, opening: Opening) -> Result<Summary> {
+        self.within(|| training::run(self, task, folder, opening))
     }
 
     /// Runs `work` on the trainer's threads.

@@ -38,13 +38,13 @@ struct Run<'a, T: Task> {
     saved_at: Instant,
 }
 
+/// An interrupted run is saved, and its summary says that it is not finished.
 pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: Opening) -> Result<Summary> {
     let mut run = Run::start(trainer, task, folder, opening)?;
-    let ending = match run.train() {
-        Err(failure) if !matches!(failure, Error::Interrupted) => return Err(failure),
-        ending => ending,
-    };
-    run.save()?;
+    match run.train() {
+        Ok(()) | Err(Error::Interrupted) => run.save()?,
+        Err(failure) => return Err(failure),
+    }
     if run.state.best.is_none() {
         run.folder.replace_model(|folder| task.export(folder))?;
     }
@@ -58,7 +58,7 @@ pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: 
             best.scores
         ));
     }
-    ending.map(|()| summary)
+    Ok(summary)
 }
 
 impl<'a, T: Task> Run<'a, T> {

@@ -1,6 +1,6 @@
 //! The five commands, for any task.
 
-use std::{fs, io};
+use std::{fs, io, path::Path};
 
 use lowburn_data::Error as FileError;
 use serde_json::{Map, Value, json};
@@ -9,7 +9,9 @@ use super::{Verb, interrupt, layer::Layer, print, request::Request};
 use crate::{
     Error, Result, Summary, Trainer,
     console::clock,
-    run::{Folder, Opening},
+    report,
+    run::{Folder, REPORT},
+    system,
     tasks::{Census, Purpose, Recipe, note},
 };
 
@@ -36,14 +38,14 @@ fn train<T: Recipe>(mut request: Request<T>) -> Result<()> {
     let (mut trainer, task) = open(&mut request, Purpose::Train)?;
     trainer.task_settings = request.task_settings()?;
     let out = &request.out;
-    let result = match request.opening {
-        Opening::New => trainer.train(&task, out),
-        Opening::Resume => trainer.resume(&task, out),
-    };
-    if matches!(result, Err(Error::Interrupted)) {
+    let summary = trainer.run(&task, out, request.opening)?;
+    // The model is saved by now, so a page that cannot be written does not fail the run.
+    let reported = trainer.within(|| write_report(&task, &summary, out));
+    let reported = reported.inspect_err(|cause| note(format!("warning: there is no report: {cause}"))).is_ok();
+    if !summary.finished {
         note(format!("Saved. To go on: lowburn train {} --resume --out \"{}\"", T::NAME, out.display()));
     }
-    let Summary { samples_seen, steps, seconds, memory, eval, eval_before, .. } = result?;
+    let Summary { samples_seen, steps, seconds, memory, eval, eval_before, .. } = summary.completed()?;
     print(format!("Trained on {samples_seen} {} in {steps} steps and {}", task.outline().unit, clock(seconds)))?;
     print(format!(
         "Memory: a peak of {}, planned {}, budget {}",
@@ -52,7 +54,18 @@ fn train<T: Recipe>(mut request: Request<T>) -> Result<()> {
     for (label, scores) in [("Before training", eval_before), ("Validation", eval)] {
         scores.map_or(Ok(()), |scores| print(format!("{label}: {scores}")))?;
     }
+    if reported {
+        print(format!("Report: {}", out.join(REPORT).display()))?;
+    }
     print(format!("Model: {}", out.join("model").display()))
+}
+
+fn write_report<T: Recipe>(task: &T, summary: &Summary, folder: &Path) -> Result<()> {
+    // Gives back what the optimizer and the last step held.
+    system::settle();
+    let exhibits = summary.eval.as_ref().map_or(Ok(Vec::new()), |scores| task.exhibits(scores));
+    let exhibits = exhibits.inspect_err(|cause| note(format!("warning: the report lacks its examples: {cause}")));
+    report::write(folder, summary, &task.outline().unit, exhibits.unwrap_or_default())
 }
 
 fn plan<T: Recipe>(mut request: Request<T>, json: bool) -> Result<()> {

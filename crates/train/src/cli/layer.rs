@@ -3,10 +3,11 @@
 //! Every source becomes the words of a command line, and the merged result is parsed once more. So a value in a file
 //! is checked by the same code, with the same message, as the flag.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::{any::TypeId, collections::BTreeMap, ffi::OsString, path::Path};
 
 use clap::{ArgMatches, Command, parser::ValueSource};
 
+use super::syntax;
 use crate::{Error, Result, tasks::Defaults};
 
 /// The values of some flags, by their names in `config.toml`. A switch has `true` or `false`.
@@ -42,16 +43,7 @@ impl Layer {
     }
 
     fn from_toml(text: &str, command: &Command) -> Result<Self, String> {
-        let table: toml::Table = text.parse().map_err(|cause: toml::de::Error| {
-            let line =
-                cause.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            format!(
-                "line {} is not TOML ({}); write `key = value`, with a decimal point in numbers, text in quotes, and \
-                 Windows paths in single quotes",
-                line + 1,
-                cause.message().trim()
-            )
-        })?;
+        let table: toml::Table = text.parse().map_err(|cause| syntax::explain(text, &cause))?;
         let names = || command.get_arguments().map(|flag| flag.get_id().as_str()).filter(|&name| name != "config");
         let mut layer = Self::default();
         for (key, value) in table {
@@ -66,10 +58,15 @@ impl Layer {
                 });
             }
             let values = if let toml::Value::Array(values) = value { values } else { vec![value] };
+            let flag = command.get_arguments().find(|flag| *flag.get_id() == name);
+            let takes_decimal = flag.is_some_and(|flag| flag.get_value_parser().type_id() == TypeId::of::<f64>());
             let word = |value| match value {
                 // In double quotes, the `\t` of "C:\train" is a tab.
                 toml::Value::String(text) if text.contains(char::is_control) => {
                     Err(format!("`{key}` holds a control character; put Windows paths in single quotes"))
+                }
+                toml::Value::String(text) if takes_decimal && text.contains(',') => {
+                    Err(format!("`{key}` has a comma in its number; write a decimal point, as in 0.001"))
                 }
                 toml::Value::String(text) => Ok(text.into()),
                 toml::Value::Array(_) | toml::Value::Table(_) => {
@@ -77,7 +74,8 @@ impl Layer {
                 }
                 other => Ok(other.to_string().into()),
             };
-            if layer.0.insert(name, values.into_iter().map(word).collect::<Result<_, _>>()?).is_some() {
+            let words = values.into_iter().map(word).collect::<Result<_, _>>()?;
+            if layer.0.insert(name, words).is_some() {
                 return Err(format!("`{key}` is set twice; keep one"));
             }
         }
@@ -158,7 +156,7 @@ mod tests {
         for (text, message) in [
             ("bach_size = 8", "did you mean `batch_size`?"),
             ("memory = 4", "has no unit"),
-            ("\nlr = 0,001", "line 2 is not TOML"),
+            ("\nlr = 0,001", "line 2"),
             ("data = \"C:\\train\"", "single quotes"),
             ("[train]\nlr = 1", "no sections"),
             ("strict = 3", "true or false"),

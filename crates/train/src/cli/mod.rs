@@ -5,18 +5,20 @@ pub(crate) mod flags;
 mod interrupt;
 mod layer;
 mod request;
+mod syntax;
 
 use std::{
     ffi::OsString,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    sync::LazyLock,
 };
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, value_parser};
 use flags::RunFlags;
 use layer::Layer;
-use lowburn_models::weights::Source;
+use lowburn_models::{Hardware, weights::Source};
 
 use crate::{
     Error, Result,
@@ -41,6 +43,23 @@ const TASKS: &[Entry] = &[
     #[cfg(feature = "image")]
     entry::<tasks::image::ImageTask>(),
 ];
+
+const EVAL_EXAMPLES: &str = "Examples:
+  lowburn eval runs/image-1 --data photos
+  lowburn eval runs/text-1 --data scored-pairs.csv --json";
+const PREDICT_EXAMPLES: &str = "Examples:
+  lowburn predict runs/image-1 --data new-photos --out labels.csv
+  lowburn predict runs/text-1 --data sentences.txt --out embeddings.npy
+  lowburn predict runs/occupancy-1 --data nuscenes --out grids";
+const COMPLETIONS_EXAMPLES: &str = "Examples:
+  source <(lowburn completions bash)
+  lowburn completions powershell | Out-String | Invoke-Expression";
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let tasks: Vec<&str> = TASKS.iter().map(|task| task.name).collect();
+    let (version, backends) = (env!("CARGO_PKG_VERSION"), Hardware::backends());
+    format!("{version}\nbackends: {}\ntasks: {}", backends.join(", "), tasks.join(", "))
+});
 
 /// What to do with a task.
 #[derive(Clone, Copy)]
@@ -92,19 +111,22 @@ fn command() -> Command {
     let out = Arg::new("out").long("out").value_name("PATH").required(true).value_parser(value_parser!(PathBuf));
     let out = out.help("A .csv for images, a .npy or .parquet for text, a folder for occupancy");
     let shell = Arg::new("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
+    let completions = Command::new("completions").about("Print a shell's completion script").arg(shell);
     Command::new("lowburn")
         .bin_name("lowburn")
         .about("Trains a model inside the memory you give it")
-        .version(env!("CARGO_PKG_VERSION"))
+        .version(VERSION.as_str())
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args_override_self(true)
-        .subcommand(by_task("train", "Train a model; without --data, a small one on generated data"))
+        .subcommand(
+            by_task("train", "Train a model; without --data, a small one on generated data").after_help(examples()),
+        )
         .subcommand(by_task("plan", "Show how a job would fit, and train nothing").arg(json().global(true)))
         .subcommand(by_task("check", "Show what would be read, and what skipped and why").arg(json().global(true)))
-        .subcommand(by_model("eval", "Score a model").arg(json()))
-        .subcommand(by_model("predict", "Run a model on new data").arg(out))
-        .subcommand(Command::new("completions").about("Print a shell's completion script").arg(shell))
+        .subcommand(by_model("eval", "Score a model").arg(json()).after_help(EVAL_EXAMPLES))
+        .subcommand(by_model("predict", "Run a model on new data").arg(out).after_help(PREDICT_EXAMPLES))
+        .subcommand(completions.after_help(COMPLETIONS_EXAMPLES))
         .after_help(examples())
 }
 

@@ -1,5 +1,5 @@
-//! The files that grow as a run goes: `metrics.jsonl` and `skipped.csv`. A resumed run cuts them back to its
-//! checkpoint.
+//! The files that grow as a run goes: `metrics.jsonl`, `skipped.csv` and TensorBoard's events. A resumed run cuts them
+//! back to its checkpoint.
 
 use std::{
     borrow::Cow,
@@ -14,10 +14,13 @@ use lowburn_data::{Bytes, Error as FileError, Key, Skipped};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::events;
 use crate::{Error, Result, Scores, Trainer};
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
 pub(crate) const SKIPPED: &str = "skipped.csv";
+/// TensorBoard reads the files that have `tfevents` in their names.
+pub(super) const EVENTS: &str = "events.out.tfevents.lowburn";
 /// Skipped samples that are named on standard error. All are in `skipped.csv`.
 const MENTIONED: u64 = 10;
 
@@ -41,6 +44,7 @@ pub(crate) struct StepLine {
 pub(crate) struct Marks {
     metrics_bytes: u64,
     skipped_bytes: u64,
+    events_bytes: u64,
     pub(crate) skipped: u64,
     /// Hashes of the samples that failed after indexing. They fail again in each epoch, and are listed once.
     failed: BTreeSet<u64>,
@@ -50,6 +54,7 @@ pub(crate) struct Logs<'a> {
     trainer: &'a Trainer,
     metrics: Log,
     skipped: Log,
+    events: Log,
     marks: RefCell<Marks>,
 }
 
@@ -61,9 +66,10 @@ impl<'a> Logs<'a> {
         marks: &Marks,
         mut indexed: impl Iterator<Item = Skipped>,
     ) -> Result<Self> {
-        let metrics = Log::open(folder.join(METRICS), marks.metrics_bytes)?;
-        let skipped = Log::open(folder.join(SKIPPED), marks.skipped_bytes)?;
-        let logs = Self { trainer, metrics, skipped, marks: RefCell::new(marks.clone()) };
+        let metrics = Log::of_lines(folder.join(METRICS), marks.metrics_bytes)?;
+        let skipped = Log::of_lines(folder.join(SKIPPED), marks.skipped_bytes)?;
+        let events = Log::of_events(folder.join(EVENTS), marks.events_bytes)?;
+        let logs = Self { trainer, metrics, skipped, events, marks: RefCell::new(marks.clone()) };
         if logs.skipped.len()? == 0 {
             logs.skipped.append(b"source,reason\n")?;
             logs.marks.replace_with(|marks| Marks { skipped: 0, failed: BTreeSet::new(), ..*marks });
@@ -76,10 +82,21 @@ impl<'a> Logs<'a> {
     }
 
     pub(crate) fn step(&self, line: &StepLine) -> Result<()> {
+        let numbers = [
+            ("train/loss", line.loss),
+            ("train/grad_norm", line.grad_norm),
+            ("train/lr", Some(line.lr)),
+            ("train/seconds", Some(line.seconds)),
+            ("memory/peak_mib", Some(line.peak_bytes.0 as f64 / Bytes::mib(1).0 as f64)),
+        ];
+        let numbers = numbers.into_iter().filter_map(|(tag, number)| Some((tag.into(), number?)));
+        self.events.append(&events::scalars(line.step, numbers))?;
         self.metrics.append_json(line)
     }
 
     pub(crate) fn evaluation(&self, step: u64, epoch: u64, samples: u64, scores: &Scores) -> Result<()> {
+        let numbers = scores.values.iter().filter_map(|(name, score)| Some((format!("eval/{name}"), score.as_f64()?)));
+        self.events.append(&events::scalars(step, numbers))?;
         self.metrics.append_json(&json!({ "step": step, "epoch": epoch, "samples": samples, "eval": scores.values }))
     }
 
@@ -110,8 +127,9 @@ impl<'a> Logs<'a> {
 
     /// Syncs the logs to the disk, and says how far they have come.
     pub(crate) fn mark(&self) -> Result<Marks> {
-        let [metrics_bytes, skipped_bytes] = [&self.metrics, &self.skipped].map(Log::sync);
-        Ok(Marks { metrics_bytes: metrics_bytes?, skipped_bytes: skipped_bytes?, ..self.marks.borrow().clone() })
+        let (metrics_bytes, skipped_bytes, events_bytes) =
+            (self.metrics.sync()?, self.skipped.sync()?, self.events.sync()?);
+        Ok(Marks { metrics_bytes, skipped_bytes, events_bytes, ..self.marks.borrow().clone() })
     }
 }
 
@@ -134,14 +152,32 @@ impl Log {
         let open = || {
             let mut file = File::options().create(true).read(true).write(true).truncate(false).open(&path)?;
             file.set_len(len.min(file.metadata()?.len()))?;
-            // Only a file that someone has shortened can end in the middle of a line.
-            let mut last = [b'\n'];
-            if file.seek(SeekFrom::End(-1)).is_ok() && file.read(&mut last)? == 1 && last != [b'\n'] {
-                file.write_all(b"\n")?;
-            }
+            file.seek(SeekFrom::End(0))?;
             Ok(file)
         };
         Ok(Self { file: open().map_err(FileError::io(&path))?, path })
+    }
+
+    /// Only a file that someone has shortened can end in the middle of a line. That line is ended.
+    fn of_lines(path: PathBuf, len: u64) -> Result<Self> {
+        let (mut log, mut last) = (Self::open(path, len)?, [b'\n']);
+        if log.file.seek(SeekFrom::End(-1)).is_ok() {
+            log.file.read_exact(&mut last).map_err(FileError::io(&log.path))?;
+        }
+        if last != [b'\n'] {
+            log.append(b"\n")?;
+        }
+        Ok(log)
+    }
+
+    /// No reader gets past half a record, so a file that someone has shortened starts again.
+    fn of_events(path: PathBuf, len: u64) -> Result<Self> {
+        let is_whole = path.metadata().is_ok_and(|file| file.len() >= len);
+        let log = Self::open(path, if is_whole { len } else { 0 })?;
+        if log.len()? == 0 {
+            log.append(&events::header())?;
+        }
+        Ok(log)
     }
 
     fn append(&self, bytes: &[u8]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The run folder: who may write to it, and the files that describe the run.
 
 mod checkpoint;
+mod events;
 mod logs;
 mod state;
 mod summary;
@@ -12,9 +13,9 @@ use std::{
 };
 
 use checkpoint::Checkpoints;
-#[cfg(feature = "cli")]
-pub(crate) use logs::as_text;
 pub(crate) use logs::{Logs, StepLine};
+#[cfg(feature = "cli")]
+pub(crate) use logs::{METRICS, SKIPPED, as_text};
 use lowburn_data::Error as FileError;
 use serde::{Deserialize, Serialize};
 pub(crate) use state::{Best, State};
@@ -25,10 +26,12 @@ use crate::{Outline, Result, Trainer, system};
 /// The version of `summary.json` and of checkpoints.
 pub(crate) const FORMAT_VERSION: u32 = 1;
 pub(crate) const CONFIG: &str = "config.toml";
+pub(crate) const REPORT: &str = "report.html";
 const IDENTITY: &str = "checkpoint/run.json";
 /// What only a finished or interrupted run has.
-const RESULTS: [&str; 2] = ["summary.json", "report.html"];
-const OURS: [&str; 7] = [CONFIG, logs::METRICS, logs::SKIPPED, "model", "checkpoint", RESULTS[0], RESULTS[1]];
+const RESULTS: [&str; 2] = ["summary.json", REPORT];
+const OURS: [&str; 8] =
+    [CONFIG, logs::METRICS, logs::SKIPPED, logs::EVENTS, "model", "checkpoint", RESULTS[0], RESULTS[1]];
 /// Settings that `--resume` may change. The paths may too, since the data is known by its fingerprint.
 const CHANGEABLE: [&str; 10] =
     ["memory", "device", "threads", "epochs", "max_steps", "checkpoint_every", "strict", "data", "val", "labels"];

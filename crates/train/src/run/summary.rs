@@ -6,7 +6,7 @@ use lowburn_data::Bytes;
 use serde::{Serialize, Serializer};
 
 use super::{FORMAT_VERSION, Folder, State, write_json};
-use crate::{Outline, Plan, Result, Scores, Trainer};
+use crate::{Error, Outline, Plan, Result, Scores, Trainer};
 
 /// What a run came to, as in its `summary.json`.
 #[derive(Clone, Debug, Serialize)]
@@ -44,6 +44,12 @@ pub struct Summary {
     pub eval_before: Option<Scores>,
     /// The plan that the run ended with.
     pub plan: Plan,
+}
+
+impl Summary {
+    pub(crate) fn completed(self) -> Result<Self> {
+        if self.finished { Ok(self) } else { Err(Error::Interrupted) }
+    }
 }
 
 /// The memory of a run: the process's resident memory on the CPU, its device memory on a GPU.

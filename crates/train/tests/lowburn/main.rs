@@ -4,7 +4,11 @@ mod harness;
 mod promises;
 
 #[cfg(feature = "image")]
+mod config;
+#[cfg(feature = "image")]
 mod image;
+#[cfg(feature = "image")]
+mod report;
 #[cfg(feature = "image")]
 mod runs;
 

@@ -15,8 +15,8 @@ use crate::{
 
 const WORST_MISTAKES: usize = 24;
 const THUMBNAIL: u32 = 128;
-/// With more classes than this, the matrix shows those that are missed most.
-const MATRIX_CLASSES: usize = 40;
+/// With more classes than this, the matrix shows those that are missed most and pools the rest.
+const MATRIX_CLASSES: usize = 30;
 /// The most confused pairs that are kept. All classes' totals are kept apart, and stay exact.
 const MOST_PAIRS: usize = 2000;
 
@@ -124,10 +124,23 @@ fn confusion(details: &Details, classes: &[String]) -> Exhibit {
         true => details.totals[label][2],
         false => confusions.get(&(label as u32, predicted as u32)).copied().unwrap_or(0),
     };
-    Exhibit::Confusion {
-        classes: shown.iter().map(|&class| classes[class].clone()).collect(),
-        counts: shown.iter().map(|&label| shown.iter().map(|&predicted| count(label, predicted)).collect()).collect(),
+    let mut names: Vec<String> = shown.iter().map(|&class| classes[class].clone()).collect();
+    let mut counts: Vec<Vec<u64>> =
+        shown.iter().map(|&label| shown.iter().map(|&predicted| count(label, predicted)).collect()).collect();
+    if shown.len() < classes.len() {
+        names.push(format!("({} other classes)", classes.len() - shown.len()));
+        // The last row and column make each row and column add up to its class's total.
+        let rest = |(column, &class): (usize, &usize)| {
+            details.totals[class][1] - counts.iter().map(|row| row[column]).sum::<u64>()
+        };
+        counts.push(shown.iter().enumerate().map(rest).collect());
+        let mut pictures: Vec<u64> = shown.iter().map(|&class| details.totals[class][0]).collect();
+        pictures.push(details.totals.iter().map(|total| total[0]).sum::<u64>() - pictures.iter().sum::<u64>());
+        for (row, pictures) in counts.iter_mut().zip(pictures) {
+            row.push(pictures.saturating_sub(row.iter().sum()));
+        }
     }
+    Exhibit::Confusion { classes: names, counts }
 }
 
 fn per_class(details: &Details, classes: &[String]) -> Exhibit {
