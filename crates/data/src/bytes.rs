@@ -115,6 +115,8 @@ impl Sum for Bytes {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -133,6 +135,22 @@ mod tests {
         assert_eq!("4".parse::<Bytes>(), Err(ParseBytesError::NoUnit("4".into())));
         for text in ["", "GiB", "-1GiB", "0GiB", "4,096MiB", "4 gigs", "nanGiB", "99999999999TiB"] {
             assert!(matches!(text.parse::<Bytes>(), Err(ParseBytesError::Malformed(_))), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_printed_amount_reads_back_and_no_text_panics(
+            count in 1..1u64 << 40,
+            shift in 0..40,
+            text in "[-0-9.,eé GiB]{0,8}",
+        ) {
+            let count = (count >> shift).max(1);
+            let read: Bytes = Bytes(count).to_string().parse().unwrap();
+            prop_assert!(read.0.abs_diff(count) <= count / 3);
+            prop_assert_ne!(text.parse(), Ok(Bytes(0)));
         }
     }
 }

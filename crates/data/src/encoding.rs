@@ -275,3 +275,32 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
     // A western domain makes Windows-1252 win where a few accents fit several encodings.
     detector.guess(Some(b"pt"), Utf8Detection::Deny)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_comes_back_wherever_a_read_ends(
+            text in "[a-z éç猫😀\n]{0,12}",
+            line_end in select(&["\n", "\r\n", "\r"][..]),
+            form in 0..3,
+            short in 0..12usize,
+        ) {
+            let text = "a".repeat(if form == 0 { CHUNK } else { CHUNK / 2 } - short) + &text;
+            let saved = format!("\u{feff}{}", text.replace('\n', line_end));
+            let bytes = match form {
+                0 => saved.as_bytes()[3..].to_vec(),
+                1 => saved.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                _ => saved.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            };
+            let mut decoded = Decoded::new("a.txt".as_ref(), Box::new(io::Cursor::new(bytes))).unwrap();
+            prop_assert!(decoded.peek(usize::MAX).unwrap() == text);
+        }
+    }
+}

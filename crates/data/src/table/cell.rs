@@ -65,3 +65,22 @@ impl Shape {
         alike as f64 / all.max(1) as f64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_number_is_the_same_with_either_decimal_mark(thousands in -999..999, units in 0..1000, cents in 0..100) {
+            let expected = format!("{thousands}{units:03}.{cents:02}").parse().ok();
+            for (group, mark) in [("", "."), ("", ","), (",", "."), (".", ",")] {
+                prop_assert_eq!(number(&format!("{thousands}{group}{units:03}{mark}{cents:02}")), expected);
+            }
+        }
+    }
+}

@@ -116,3 +116,33 @@ fn closing_quote(text: &str, mut at: usize) -> Option<usize> {
         at += 2;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        sample::{Index, select},
+        test_runner::RngSeed,
+    };
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_record_comes_back_as_the_csv_crate_wrote_it(
+            cells in prop::collection::vec("[aé\",;|\t\n ]{0,6}", 1..5),
+            separator in select(&b",;|\t"[..]),
+            cut: Index,
+        ) {
+            let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+            writer.write_record(&cells).unwrap();
+            let line = String::from_utf8(writer.into_inner().unwrap()).unwrap();
+            let expected = cells.iter().map(|cell| cell.trim().to_owned()).collect();
+            prop_assert_eq!(record(&format!("{line}\"next\"\n"), separator, false), Some((expected, line.len())));
+            let start = &line[..line.floor_char_boundary(cut.index(line.len()))];
+            prop_assert_eq!(record(start, separator, false), None);
+        }
+    }
+}

@@ -93,3 +93,20 @@ fn object(line: &str) -> Object {
     };
     fields.into_iter().map(|(key, value)| Ok((key, text(value.get())?))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_strings_come_back(fields in prop::collection::btree_map(".{0,4}", "(?s).{0,8}", 0..4)) {
+            let expected = fields.iter().map(|(key, text)| (key.clone(), text.trim().to_owned())).collect();
+            prop_assert_eq!(object(&serde_json::to_string(&fields).unwrap()), Ok(expected));
+        }
+    }
+}

@@ -1,5 +1,4 @@
 //! Pictures and image data sets, from files as people have them to transformed samples.
-#![cfg(feature = "image")]
 
 mod decoding;
 mod folders;

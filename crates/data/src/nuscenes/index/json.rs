@@ -203,3 +203,38 @@ fn without_position(cause: &serde_json::Error) -> String {
 fn damaged(path: &Path, cause: impl ToString) -> Error {
     Error::invalid(path, cause, "unpack the tables again, or correct the program that wrote them")
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn rows_come_back_wherever_a_read_ends_and_only_unwanted_ones_are_passed_over(
+            rows in prop::collection::vec(("([{}é\\\\\",:]|\"key\": false){0,3}", any::<bool>(), 0..4), 0..6),
+            short in 0..200usize,
+            pretty: bool,
+        ) {
+            let row = |(text, key, form): (String, bool, i32)| {
+                let inner = (form == 0).then(|| serde_json::json!({ "key": !key }));
+                serde_json::json!({ "inner": inner, "a": text, "key": key, "z": text })
+            };
+            let rows = serde_json::Value::from_iter(rows.into_iter().map(row));
+            let text = if pretty { format!("{rows:#}") } else { rows.to_string() };
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, " ".repeat(READ_BYTES - short) + &text).unwrap();
+            let read = |pass_over: bool| {
+                let (mut table, field) = (Table::open(file.path()).unwrap(), Field::new("key"));
+                let next = || table.next_row_unless(&field, |value| pass_over && value.starts_with(b"false")).unwrap();
+                std::iter::from_fn(next).collect::<Vec<serde_json::Value>>()
+            };
+            let wanted = |rows: Vec<serde_json::Value>| Vec::from_iter(rows.into_iter().filter(|row| row["key"] == true));
+            prop_assert_eq!(&read(false), rows.as_array().unwrap());
+            prop_assert_eq!(wanted(read(true)), wanted(read(false)));
+        }
+    }
+}

@@ -72,3 +72,39 @@ impl Array {
         self.values[position.iter().zip(&self.strides).map(|(step, &stride)| step * stride as usize).sum::<usize>()]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_type_and_order_gives_the_values(
+            values in prop::array::uniform6(0..128u8),
+            kind in select(&["|u1", "|i1", "<i2", ">u2", "<i4", ">i8", "<f4", ">f8"][..]),
+            by_columns: bool,
+        ) {
+            let order = if by_columns { "True" } else { "False" };
+            let header = format!("{{'descr': '{kind}', 'fortran_order': {order}, 'shape': (2, 3), }}");
+            let mut file = [&b"\x93NUMPY\x01\0\x76\0"[..], format!("{header:117}\n").as_bytes()].concat();
+            for place in if by_columns { [0, 3, 1, 4, 2, 5] } else { [0, 1, 2, 3, 4, 5] } {
+                let mut bytes = match &kind[1..] {
+                    "f4" => f32::from(values[place]).to_le_bytes().to_vec(),
+                    "f8" => f64::from(values[place]).to_le_bytes().to_vec(),
+                    whole => u64::from(values[place]).to_le_bytes()[..whole[1..].parse().unwrap()].to_vec(),
+                };
+                if kind.starts_with('>') {
+                    bytes.reverse();
+                }
+                file.extend(bytes);
+            }
+            let array = Array::read(&file[..], 6).unwrap();
+            prop_assert_eq!([0, 1, 2, 3, 4, 5].map(|place| array.at([place / 3, place % 3])), values.map(u16::from));
+            prop_assert!(Array::read(&file[..], 5).is_err() && Array::read(&file[..file.len() - 1], 6).is_err());
+        }
+    }
+}
