@@ -143,8 +143,8 @@ mod tests {
 
         #[test]
         fn a_printed_amount_reads_back_and_no_text_panics(
-            count in 1..1u64 << 40,
-            shift in 0..40,
+            count in 1u64..1 << 40,
+            shift in 0..40u32,
             text in "[-0-9.,eé GiB]{0,8}",
         ) {
             let count = (count >> shift).max(1);

@@ -163,7 +163,7 @@ impl<'a> Item<'a> {
     fn successor(&self, text: &str) -> Option<usize> {
         let number = match (self.number.parse::<u32>(), self.number.as_bytes()) {
             (Ok(number), _) => (number + 1).to_string(),
-            (_, &[letter @ b'a'..b'z']) => char::from(letter + 1).to_string(),
+            (_, &[letter @ b'a'..=b'y']) => char::from(letter + 1).to_string(),
             _ => ROMAN.windows(2).find(|pair| pair[0] == self.number)?[1].to_owned(),
         };
         let near = text.get(self.length..text.floor_char_boundary(ITEM_LIMIT))?;

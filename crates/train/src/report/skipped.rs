@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn a_long_list_is_counted_whole_and_kept_in_part() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let row = |line: u32| format!("'=a.txt:{line},reason {}\n", if line % 2 == 0 { 0 } else { line });
+        let row = |line: u32| format!("'=a.txt:{line},reason {}\n", if line.is_multiple_of(2) { 0 } else { line });
         std::fs::write(&file, format!("source,reason\n{}", (0..10_000).map(row).collect::<String>())).unwrap();
         let skips = serde_json::json!(Skips::read(file.path()).unwrap());
         let rows = |table: &str| skips[table]["rows"].as_array().unwrap().clone();
