@@ -31,6 +31,8 @@ mod params;
 mod random;
 mod stage;
 
+#[cfg(feature = "text")]
+pub mod bert;
 pub mod ops;
 pub mod resnet;
 pub mod weights;

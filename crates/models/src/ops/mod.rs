@@ -7,13 +7,27 @@
 mod node;
 mod update;
 
+#[cfg(feature = "text")]
+pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod cpu;
+#[cfg(feature = "text")]
+pub(crate) mod cross_entropy;
+#[cfg(feature = "text")]
+pub(crate) mod dropout;
+#[cfg(feature = "text")]
+pub(crate) mod gelu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+#[cfg(feature = "text")]
+pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod norm;
+#[cfg(feature = "text")]
+pub(crate) mod packing;
 pub(crate) mod pool;
+#[cfg(feature = "text")]
+pub(crate) mod rows;
 #[cfg(test)]
 pub(crate) mod testing;
 
@@ -38,6 +52,22 @@ macro_rules! dispatch {
     };
 }
 pub(crate) use dispatch;
+
+/// As [`dispatch`], for an op whose reference leaves the backward pass to Burn's autodiff, and so serves tests alone.
+#[cfg(feature = "text")]
+macro_rules! kernel {
+    ($tensor:expr, $op:ident($($argument:expr),* $(,)?)) => {
+        match $crate::ops::kernels(&$tensor) {
+            $crate::Kernels::Cpu => cpu::$op($($argument),*),
+            #[cfg(feature = "gpu")]
+            $crate::Kernels::Gpu => gpu::$op($($argument),*),
+            #[cfg(not(feature = "gpu"))]
+            $crate::Kernels::Gpu => $crate::ops::node::unsupported(),
+        }
+    };
+}
+#[cfg(feature = "text")]
+use kernel;
 
 pub(crate) fn kernels<const D: usize>(tensor: &Tensor<D>) -> Kernels {
     Kernels::of(&tensor.device())

@@ -106,7 +106,7 @@ impl Node {
     }
 }
 
-fn unsupported() -> ! {
+pub(super) fn unsupported() -> ! {
     panic!("lowburn's ops run on Burn's flex device, and on GPUs with the `wgpu` or `cuda` feature of lowburn-models")
 }
 

@@ -4,6 +4,8 @@
 //! which thread ran what.
 
 pub(crate) mod gemm;
+#[cfg(feature = "text")]
+pub(crate) mod row;
 pub(crate) mod simd;
 
 use std::ops::{Deref, DerefMut, Range};

@@ -1,0 +1,180 @@
+//! A sentence encoder, as stages, and its weights in and out of a sentence-transformers folder.
+
+use std::path::Path;
+
+use burn::tensor::{Device, Tensor};
+
+use super::{
+    Config, Tokenizer,
+    costs::Shapes,
+    family::Family,
+    layers::{Embeddings, Layer, Side},
+    modules::{Module, within},
+};
+use crate::{
+    Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage,
+    ops::{self, Linear, attention::BUCKETS, packing::Packing},
+    weights::{self, Source, WeightsFile},
+};
+
+/// transformers expects a pooler in the checkpoint, though no sentence encoder runs it. It is carried through.
+const POOLER: &str = "pooler.dense";
+
+/// A tokenizer, a transformer, a pooling, and any modules after that.
+#[derive(Debug)]
+pub struct Encoder {
+    config: Config,
+    tokenizer: Tokenizer,
+    params: Params,
+    /// How many of the parameters are the transformer's. The rest are those of Dense modules.
+    transformer: usize,
+    pub(super) embeddings: Embeddings,
+    pub(super) layers: Vec<Layer>,
+    /// For each module after the pooling, its layer if it has one.
+    dense: Vec<Option<Linear>>,
+}
+
+impl Encoder {
+    /// Reads the tokenizer of `source` and declares the model; [`Encoder::load`] gives it weights.
+    pub fn open(source: &Source, config: Config) -> Result<Self> {
+        let (tokenizer, sizes, mut params) = (Tokenizer::open(source, &config)?, &config.sizes, Params::default());
+        let (embeddings, normal) = (Embeddings::new(&mut params, &config), Init::Normal(sizes.deviation));
+        let bias = (config.family == Family::Mpnet)
+            .then(|| params.weight("encoder.relative_attention_bias.weight", &[BUCKETS, sizes.heads], normal));
+        let layers = (0..sizes.layers).map(|index| Layer::new(&mut params, index, bias.clone(), &config)).collect();
+        if config.family != Family::DistilBert {
+            params.state(format!("{POOLER}.weight"), &[sizes.width, sizes.width], normal);
+            params.state(format!("{POOLER}.bias"), &[sizes.width], Init::Constant(0.0));
+        }
+        let transformer = params.iter().count();
+        let dense = |(module, place): (&Module, usize)| match *module {
+            Module::Dense { sizes: [inputs, outputs], .. } => {
+                Some(Linear::new(&mut params, &format!("{place}_Dense.linear"), inputs, outputs))
+            }
+            Module::Normalize => None,
+        };
+        let dense = config.modules.after.iter().zip(2..).map(dense).collect();
+        Ok(Self { config, tokenizer, params, transformer, embeddings, layers, dense })
+    }
+
+    /// Its description.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Its tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// Its parameters.
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    /// Loads the weights of `source`. Those of a `scratch:` source start from `seed`.
+    pub fn load(&self, source: &Source, seed: u64, device: &Device) -> Result<()> {
+        if source.scratch().is_none() {
+            let mut file = self.checkpoint(source)?;
+            for param in self.params.iter().take(self.transformer) {
+                match find(&file, self.config.family.names().prefix, param.name()) {
+                    None if param.name().starts_with(POOLER) => {}
+                    name => file.load(name.as_deref().unwrap_or(param.name()), param, device)?,
+                }
+            }
+            for (module, layer) in self.config.modules.after.iter().zip(&self.dense) {
+                if let (Module::Dense { folder, .. }, Some(layer)) = (module, layer) {
+                    let mut file = open_weights(source, |name| within(folder, name))?;
+                    file.load("linear.weight", &layer.weight, device)?;
+                    file.load("linear.bias", &layer.bias, device)?;
+                }
+            }
+        }
+        self.params.initialise(seed, device);
+        Ok(())
+    }
+
+    pub(super) fn checkpoint(&self, source: &Source) -> Result<WeightsFile> {
+        open_weights(source, |name| self.config.modules.file(name))
+    }
+
+    /// Writes a sentence-transformers model into `folder`.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        self.config.save(folder)?;
+        self.tokenizer.save(folder)?;
+        for (layer, place) in self.dense.iter().zip(2..).filter_map(|(layer, place)| Some((layer.as_ref()?, place))) {
+            let mut renamed = Params::default();
+            for (name, param) in [("linear.weight", &layer.weight), ("linear.bias", &layer.bias)] {
+                renamed.state(name, param.shape(), Init::Constant(0.0)).put(param.value(), None);
+            }
+            weights::save(&folder.join(format!("{place}_Dense")).join("model.safetensors"), renamed.iter())?;
+        }
+        weights::save(&folder.join("model.safetensors"), self.params.iter().take(self.transformer))
+    }
+
+    /// The embeddings of `sentences`, one after the other. Each is the ids of [`Tokenizer::encode`].
+    pub fn embed(&self, sentences: &[&[u32]], device: &Device) -> Result<Vec<f32>> {
+        let sentences: Vec<_> = sentences.iter().map(|&ids| (ids, 0)).collect();
+        ops::read(Stage::chain(&self.stages(&sentences, device), Pass::Evaluate).pop::<2>())
+    }
+
+    /// The stages from `sentences`, each its ids and the key of its dropout, to embeddings `[count, dimension]`.
+    pub fn stages<'a>(&'a self, sentences: &[(&[u32], u64)], device: &'a Device) -> Vec<Stage<'a>> {
+        let (embed, side) = self.begin(sentences, false, device);
+        let mut stages = vec![Stage::new(move |_, pass| embed(pass))];
+        for (layer, side) in self.layers.iter().zip(std::iter::repeat(side.clone())) {
+            stages.push(Stage::new(move |mut x: Bundle, pass| {
+                layer.feed_forward(layer.attend(x.pop(), &side, pass), &side, pass)
+            }));
+        }
+        stages.push(Stage::new(move |mut x: Bundle, pass| self.pool(x.pop(), &side.packing, pass)));
+        stages
+    }
+
+    /// The cost of each of [`Encoder::stages`] for sentences of these `lengths`.
+    pub fn costs(&self, lengths: &[usize], kernels: Kernels) -> Vec<Cost> {
+        Shapes::new(&self.config, lengths, kernels).encoder()
+    }
+
+    /// Packs `sentences`, and gives the function that embeds their tokens.
+    pub(super) fn begin<'a>(
+        &'a self,
+        sentences: &[(&[u32], u64)],
+        decoding: bool,
+        device: &'a Device,
+    ) -> (impl Fn(Pass) -> Tensor<2> + use<'a>, Side<'a>) {
+        let packing = Packing::new(sentences.iter().map(|&(ids, key)| (ids.len(), key)));
+        let side = Side { config: &self.config, packing, decoding };
+        let (ids, own): (Vec<u32>, _) = (sentences.iter().flat_map(|&(ids, _)| ids).copied().collect(), side.clone());
+        (move |pass| self.embeddings.forward(&ids, &own, pass, device), side)
+    }
+
+    fn pool(&self, x: Tensor<2>, packing: &Packing, pass: Pass) -> Tensor<2> {
+        let modules = &self.config.modules;
+        modules.after.iter().zip(&self.dense).fold(modules.pooling.forward(x, packing, pass), |x, step| match step {
+            (Module::Dense { tanh: true, .. }, Some(layer)) => layer.forward(x, pass).tanh(),
+            (_, Some(layer)) => layer.forward(x, pass),
+            (_, None) => x.clone() / x.square().sum_dim(1).sqrt().clamp_min(1e-12),
+        })
+    }
+}
+
+fn open_weights(source: &Source, place: impl Fn(&str) -> String) -> Result<WeightsFile> {
+    let [safetensors, pytorch] = ["model.safetensors", "pytorch_model.bin"].map(place);
+    match source.file(&safetensors)?.map_or_else(|| source.file(&pytorch), |path| Ok(Some(path)))? {
+        Some(path) => WeightsFile::open(&path),
+        None => Err(source.lacks(&format!("weights ({safetensors} or {pytorch})"))),
+    }
+}
+
+/// What `file` calls the tensor `name`. It may have `prefix`, and TensorFlow's names for a norm's parameters.
+fn find(file: &WeightsFile, prefix: &str, name: &str) -> Option<String> {
+    let old = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta");
+    let mut names = ["", prefix].into_iter().flat_map(|prefix| [format!("{prefix}{name}"), format!("{prefix}{old}")]);
+    names.find(|name| file.shape(name).is_some())
+}
+
+/// Loads `param` if `file` has `name`.
+pub(super) fn load_if_there(file: &mut WeightsFile, name: &str, param: &Param, device: &Device) -> Result<()> {
+    find(file, "", name).map_or(Ok(()), |name| file.load(&name, param, device))
+}

@@ -1,0 +1,120 @@
+//! Multi-head attention within each sentence of a [`Packing`](super::packing::Packing).
+//!
+//! The backward pass computes the scores again, so they are never kept. On the CPU they exist for only a few queries at
+//! a time, and memory grows with the tokens and not with their square.
+
+mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
+
+use burn::tensor::Tensor;
+
+use super::{dropout::Mask, kernel};
+
+/// The classes of distance that MPNet learns a bias for.
+pub(crate) const BUCKETS: usize = 32;
+/// The weight of key `j` in head `h` is column `h * HEAD_COLUMNS + j` of its query's dropout.
+const HEAD_COLUMNS: usize = 1 << 16;
+
+/// `dropout(softmax(q kᵀ / √size + bias)) v`, for each sentence and head.
+#[derive(Clone)]
+pub(crate) struct Attention {
+    pub(crate) heads: usize,
+    /// Whether a token sees only itself and those before it.
+    pub(crate) causal: bool,
+    /// `[BUCKETS, heads]`, by the [`bucket`] of the key's distance from the query.
+    pub(crate) bias: Option<Tensor<2>>,
+    /// The dropout of the weights. It also says where the sentences are.
+    pub(crate) mask: Mask,
+}
+
+impl Attention {
+    /// Takes the queries, keys and values. They and the result are `[tokens, heads * size]`.
+    pub(crate) fn apply(&self, inputs: &[Tensor<2>; 3]) -> Tensor<2> {
+        kernel!(inputs[0], attend(self, inputs.clone()))
+    }
+
+    /// The gradients of the queries, keys and values, and that of the bias if there is one.
+    pub(crate) fn backward(&self, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
+        kernel!(gradient, gradients(self, inputs, gradient))
+    }
+}
+
+/// Distances below 8 have a bucket each; from there two buckets share each doubling. Later keys use the second half.
+#[inline(always)]
+fn bucket(query: usize, key: usize) -> usize {
+    let distance = query.abs_diff(key);
+    let rank = if distance < 8 { distance } else { (2 + (distance * distance).ilog2() as usize).min(BUCKETS / 2 - 1) };
+    if key > query { rank + BUCKETS / 2 } else { rank }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use burn::tensor::{Device, Int, TensorData, activation::softmax};
+
+    use super::*;
+    use crate::ops::{
+        packing::Packing,
+        testing::{assert_close, on_each_device, random},
+    };
+
+    fn reference(attention: &Attention, inputs: [Tensor<2>; 3]) -> Tensor<2> {
+        let (heads, width, device) = (attention.heads, inputs[0].dims()[1], inputs[0].device());
+        let sentence = |span: &Range<usize>| {
+            let (n, size) = (span.len(), width / heads);
+            let [q, k, v] =
+                inputs.clone().map(|x| x.narrow(0, span.start, n).reshape([n, heads, size]).swap_dims(0, 1));
+            let table = |entry: &dyn Fn(usize, usize, usize) -> f32| {
+                let entries: Vec<_> = (0..heads * n * n).map(|at| entry(at / (n * n), at / n % n, at % n)).collect();
+                Tensor::<3>::from_data(TensorData::new(entries, [heads, n, n]), &device)
+            };
+            let mut scores = q.matmul(k.transpose()) / (size as f32).sqrt();
+            if let Some(bias) = attention.bias.clone() {
+                let buckets: Vec<_> = (0..n * n).map(|at| bucket(at / n, at % n) as i32).collect();
+                let buckets = Tensor::<1, Int>::from_data(TensorData::new(buckets, [n * n]), &device);
+                scores = scores + bias.select(0, buckets).transpose().reshape([heads, n, n]);
+            }
+            let hidden = table(&|_, query, key| if attention.causal && key > query { -1e9 } else { 0.0 });
+            let kept = table(&|head, query, key| attention.mask.row(span.start + query)(head * HEAD_COLUMNS + key));
+            (softmax(scores + hidden, 2) * kept).matmul(v).swap_dims(0, 1).reshape([n, width])
+        };
+        Tensor::cat(attention.mask.packing.spans().iter().map(sentence).collect(), 0)
+    }
+
+    on_each_device!(values_and_gradients_match_the_reference);
+
+    fn values_and_gradients_match_the_reference(device: &Device) {
+        // The longest sentence takes several blocks of queries.
+        let packing = Packing::new([(5, 1), (1, 2), (200, 3), (16, 4)]);
+        let (dims, cpu) = ([packing.tokens(), 18], Device::flex());
+        for (causal, biased, rate) in [(false, false, 0.0), (true, false, 0.2), (false, true, 0.2), (true, true, 0.0)] {
+            let on = |device| {
+                let bias = biased.then(|| random(5, [BUCKETS, 3], device));
+                let attention = Attention { heads: 3, causal, bias, mask: Mask::new(&packing, 1, rate) };
+                (attention, [1, 2, 3].map(|key| random(key, dims, device) * 2.0), random(4, dims, device))
+            };
+            let (attention, inputs, upstream) = on(device);
+            let (y, (gradients, bias_gradient)) = (attention.apply(&inputs), attention.backward(inputs, upstream));
+
+            let (attention, inputs, upstream) = on(&cpu);
+            let leaf = |tensor: Tensor<2>| tensor.autodiff().require_grad();
+            let (attention, inputs) = (Attention { bias: attention.bias.map(leaf), ..attention }, inputs.map(leaf));
+            let expected = reference(&attention, inputs.clone());
+            let all = (expected.clone() * upstream).sum().backward();
+            assert_close(y, expected.inner(), 1e-5);
+            assert_eq!(bias_gradient.is_some(), biased);
+            for (found, leaf) in gradients.into_iter().chain(bias_gradient).zip(inputs.iter().chain(&attention.bias)) {
+                assert_close(found, leaf.grad(&all).unwrap(), 2e-5);
+            }
+        }
+    }
+
+    #[test]
+    fn buckets_follow_the_logarithmic_rule() {
+        let firsts: Vec<usize> = (1..600).filter(|&query| bucket(query, 0) != bucket(query - 1, 0)).collect();
+        assert_eq!(firsts, [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91]);
+        assert_eq!([bucket(3, 3), bucket(3, 4), bucket(0, 500)], [0, 17, 31]);
+    }
+}
