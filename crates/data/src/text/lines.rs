@@ -8,10 +8,11 @@ use std::{
 use super::{
     SENTENCE_LIMIT, Split, columns,
     files::{self, Content, Input},
+    index::BUFFERS,
     style::{HEAD, SEPARATORS, Style},
 };
 use crate::{
-    Error, Result,
+    Bytes, Error, Result,
     encoding::Decoded,
     table::{Row, Table},
 };
@@ -36,6 +37,15 @@ pub fn lines(paths: &[PathBuf], column: Option<&str>) -> Result<impl Iterator<It
     let read =
         move |path: PathBuf| open(&path, column.as_deref()).unwrap_or_else(|error| Box::new(iter::once(Err(error))));
     Ok(found.into_iter().flat_map(read))
+}
+
+/// The most memory that [`lines`] takes to read these files.
+pub fn lines_memory(paths: &[PathBuf], column: Option<&str>) -> Result<Bytes> {
+    let mut most = Bytes(0);
+    files::walk(paths, &mut |path, _| {
+        Input::open(path, Split::Auto, column).map(|input| most = most.max(input.memory))
+    })?;
+    Ok(BUFFERS + most)
 }
 
 fn open(path: &Path, column: Option<&str>) -> Result<Lines> {

@@ -37,7 +37,7 @@ pub use benchmark::{Benchmark, Labelled, Pair, Rows};
 pub use corpus::Corpus;
 pub use embeddings::EmbeddingWriter;
 pub use generate::generate;
-pub use lines::lines;
+pub use lines::{lines, lines_memory};
 pub use noise::delete_words;
 pub use options::{CorpusOptions, Split};
 pub use stream::Sentence;

@@ -42,6 +42,8 @@ const fn entry<T: Recipe>() -> Entry {
 const TASKS: &[Entry] = &[
     #[cfg(feature = "image")]
     entry::<tasks::image::ImageTask>(),
+    #[cfg(feature = "text")]
+    entry::<tasks::text::TextTask>(),
 ];
 
 const EVAL_EXAMPLES: &str = "Examples:

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "image")]
 pub(crate) mod image;
+#[cfg(feature = "text")]
+pub(crate) mod text;
 
 use std::path::{Path, PathBuf};
 

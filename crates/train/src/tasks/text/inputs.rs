@@ -1,0 +1,122 @@
+//! Which sentences are trained on, and which are scored or embedded.
+
+use std::path::PathBuf;
+
+use lowburn_data::{
+    Bytes, Skipped,
+    text::{self, Benchmark, Corpus, CorpusOptions, EmbeddingWriter},
+};
+
+use super::Options;
+use crate::{
+    Result,
+    tasks::{Census, Job, Purpose, note},
+};
+
+/// Without `--val` or `--val-fraction`, this share is held out, up to a number that gives a steady loss.
+const USUAL_VAL_FRACTION: f64 = 0.05;
+const ENOUGH_HELD_OUT: f64 = 1000.0;
+
+#[derive(Default)]
+pub(super) struct Inputs {
+    pub(super) training: Option<Corpus>,
+    pub(super) validation: Option<Benchmark>,
+    /// Whether `validation` comes from files of its own.
+    apart: bool,
+    /// The files to embed, and their text column.
+    unlabelled: (Vec<PathBuf>, Option<String>),
+    /// For the indices, and for reading and writing.
+    pub(super) bytes: Bytes,
+}
+
+impl Inputs {
+    pub(super) fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<Self> {
+        match purpose {
+            Purpose::Train => Self::for_training(job),
+            Purpose::Evaluate => {
+                let all = benchmark(&job.data, &job.options.corpus())?;
+                Ok(Self { bytes: all.memory(), validation: Some(all), apart: true, ..Self::default() })
+            }
+            Purpose::Predict => {
+                let bytes = text::lines_memory(&job.data, job.options.column.as_deref())? + EmbeddingWriter::MEMORY;
+                Ok(Self { bytes, unlabelled: (job.data.clone(), job.options.column.clone()), ..Self::default() })
+            }
+        }
+    }
+
+    fn for_training(job: &mut Job<Options>) -> Result<Self> {
+        let (all, apart) = (corpus(job)?, !job.val.is_empty());
+        let (training, validation) = if job.no_eval {
+            (all, None)
+        } else if apart {
+            (all, Some(validation(job)?))
+        } else {
+            let usual = USUAL_VAL_FRACTION.min(ENOUGH_HELD_OUT / all.len() as f64);
+            let (training, held_out) = all.hold_out(*job.val_fraction.get_or_insert(usual), u64::MAX, job.split_key);
+            (training, (!held_out.is_empty()).then_some(Benchmark::Text(held_out)))
+        };
+        let scored = match &validation {
+            Some(Benchmark::Pairs(rows)) => format!("{} scored pairs", rows.len()),
+            Some(Benchmark::Labelled(rows)) => format!("{} labelled sentences", rows.len()),
+            _ => validation.as_ref().map_or(0, rows).to_string(),
+        };
+        note(format!("{} sentences to train on and {scored} to validate on", training.len()));
+        let bytes = training.memory() + validation.iter().filter(|_| apart).map(Benchmark::memory).sum();
+        Ok(Self { training: Some(training), validation, apart, bytes, ..Self::default() })
+    }
+
+    /// The sentences to train on, else the rows to score. Lines to embed are not counted beforehand.
+    pub(super) fn samples(&self) -> u64 {
+        self.training.as_ref().map(Corpus::len).or(self.validation.as_ref().map(rows)).unwrap_or(u64::MAX)
+    }
+
+    pub(super) fn lines(&self) -> Result<impl Iterator<Item = lowburn_data::Result<String>>> {
+        Ok(text::lines(&self.unlabelled.0, self.unlabelled.1.as_deref())?)
+    }
+
+    pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
+        let more = self.validation.iter().filter(|_| self.apart).flat_map(Benchmark::skipped);
+        self.training.iter().flat_map(Corpus::skipped).chain(more)
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        let parts = self.training.iter().map(Corpus::fingerprint);
+        parts.chain(self.validation.iter().map(Benchmark::fingerprint)).collect::<Vec<_>>().join("-")
+    }
+}
+
+pub(super) fn census(job: &Job<Options>) -> Result<Census> {
+    let (all, more) = (corpus(job)?, (!job.val.is_empty()).then(|| validation(job)).transpose()?);
+    let samples = all.len() + more.as_ref().map_or(0, rows);
+    let skipped = all.skipped().chain(more.into_iter().flat_map(|benchmark| benchmark.skipped()));
+    Ok(Census { samples, classes: Vec::new(), skipped: Box::new(skipped) })
+}
+
+fn corpus(job: &Job<Options>) -> Result<Corpus> {
+    let corpus = Corpus::open(&job.data, &job.options.corpus())?;
+    corpus.notes().iter().for_each(note);
+    Ok(corpus)
+}
+
+/// `--column` is about the training data, so validation files that lack that column are read without it.
+fn validation(job: &Job<Options>) -> Result<Benchmark> {
+    let mut options = job.options.corpus();
+    benchmark(&job.val, &options).or_else(|failure| match options.column.take() {
+        Some(_) => benchmark(&job.val, &options).or(Err(failure)),
+        None => Err(failure),
+    })
+}
+
+fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Benchmark> {
+    let benchmark = Benchmark::open(paths, options)?;
+    benchmark.notes().iter().for_each(note);
+    Ok(benchmark)
+}
+
+fn rows(benchmark: &Benchmark) -> u64 {
+    match benchmark {
+        Benchmark::Pairs(rows) => rows.len(),
+        Benchmark::Labelled(rows) => rows.len(),
+        Benchmark::Text(corpus) => corpus.len(),
+    }
+}

@@ -1,0 +1,77 @@
+//! Forward passes outside training. They are filled by tokens, so that short sentences do not pay for the longest.
+
+use lowburn_data::{Bytes, Key, text::Corpus};
+use lowburn_models::{Pass, Stage, ops};
+
+use super::{Sample, TextTask};
+use crate::{Inference, Result};
+
+const MOST_SENTENCES: usize = 256;
+
+/// What one pass holds on the host: its embeddings, a copy of them, and its list of sentences.
+pub(super) fn bytes(dimension: usize) -> Bytes {
+    (Bytes(2 * size_of::<f32>() as u64) * dimension + Bytes(256)) * MOST_SENTENCES
+}
+
+impl TextTask {
+    /// Embeds the text of each of `items`. `each` gets the rest of some items, and their embeddings end to end.
+    pub(super) fn embed<T>(
+        &self,
+        inference: &Inference,
+        items: impl Iterator<Item = Result<(String, T)>>,
+        total: Option<u64>,
+        mut each: impl FnMut(Vec<T>, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let (tokenizer, prompt) = (self.encoder.tokenizer(), self.encoder.config().prompt());
+        let items = items.map(|item| {
+            let (text, rest) = item?;
+            let tokens = tokenizer.encode(&format!("{prompt}{text}"), self.max_tokens);
+            self.mention_cut(tokens.cut);
+            Ok((tokens.ids, rest))
+        });
+        let run = |items: Vec<(Vec<u32>, T)>| {
+            let sentences: Vec<&[u32]> = items.iter().map(|(ids, _)| &ids[..]).collect();
+            let embeddings = self.encoder.embed(&sentences, inference.device)?;
+            each(items.into_iter().map(|(_, rest)| rest).collect(), &embeddings)
+        };
+        self.in_passes(inference, items, total, |(ids, _)| ids.len(), run)
+    }
+
+    /// The mean loss of a target in `corpus`. The noise is always the same, so that scores can be compared.
+    pub(super) fn loss(&self, inference: &Inference, corpus: &Corpus) -> Result<f64> {
+        let (key, mut sum, mut targets) = (Key::new(0).named("validation"), 0.0, 0);
+        self.in_passes(inference, self.tokenized(corpus, None, 0, key), Some(corpus.len()), Sample::size, |samples| {
+            let examples: Vec<_> = samples.iter().map(|sample| sample.example(key)).collect();
+            let stages = self.tsdae().stages(&examples, 1.0, inference.device);
+            sum += f64::from(ops::read(Stage::chain(&stages, Pass::Evaluate).pop::<1>())?[0]);
+            targets += samples.iter().map(Sample::targets).sum::<u64>();
+            Ok(())
+        })?;
+        Ok(sum / targets as f64)
+    }
+
+    /// Hands `items` to `run` in groups of no more tokens than the plan's batch of the longest sentences. More
+    /// sentences mean more vectors, but those fit in what the costs allow for a tape, which these passes do not keep.
+    fn in_passes<T>(
+        &self,
+        inference: &Inference,
+        items: impl Iterator<Item = Result<T>>,
+        total: Option<u64>,
+        size: impl Fn(&T) -> usize,
+        mut run: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<()> {
+        let (room, mut tokens, mut group) = (inference.batch_size * self.max_tokens, 0, Vec::new());
+        inference.in_batches(Box::new(items.map(|item| item.map(Ok))), total, |items| {
+            for item in items {
+                if tokens + size(&item) > room || group.len() == MOST_SENTENCES {
+                    run(std::mem::take(&mut group))?;
+                    tokens = 0;
+                }
+                tokens += size(&item);
+                group.push(item);
+            }
+            Ok(())
+        })?;
+        if group.is_empty() { Ok(()) } else { run(group) }
+    }
+}
