@@ -33,6 +33,7 @@ mod stage;
 
 #[cfg(feature = "text")]
 pub mod bert;
+pub mod occupancy;
 pub mod ops;
 pub mod resnet;
 pub mod weights;

@@ -13,23 +13,24 @@ pub(crate) mod conv;
 pub(crate) mod cpu;
 #[cfg(feature = "text")]
 pub(crate) mod cross_entropy;
-#[cfg(feature = "text")]
+#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod dropout;
-#[cfg(feature = "text")]
 pub(crate) mod gelu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
-#[cfg(feature = "text")]
 pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod norm;
-#[cfg(feature = "text")]
+#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod packing;
 pub(crate) mod pool;
 #[cfg(feature = "text")]
 pub(crate) mod rows;
+pub(crate) mod sample;
+pub(crate) mod splat;
 #[cfg(test)]
 pub(crate) mod testing;
+pub(crate) mod upsample;
 
 use burn::tensor::Tensor;
 pub use linear::Linear;
@@ -54,7 +55,6 @@ macro_rules! dispatch {
 pub(crate) use dispatch;
 
 /// As [`dispatch`], for an op whose reference leaves the backward pass to Burn's autodiff, and so serves tests alone.
-#[cfg(feature = "text")]
 macro_rules! kernel {
     ($tensor:expr, $op:ident($($argument:expr),* $(,)?)) => {
         match $crate::ops::kernels(&$tensor) {
@@ -66,7 +66,6 @@ macro_rules! kernel {
         }
     };
 }
-#[cfg(feature = "text")]
 use kernel;
 
 pub(crate) fn kernels<const D: usize>(tensor: &Tensor<D>) -> Kernels {

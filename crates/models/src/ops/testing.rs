@@ -55,3 +55,38 @@ pub(crate) fn assert_close<const D: usize>(found: Tensor<D>, expected: Tensor<D>
         assert!((found - expected).abs() <= bound, "element {index} is {found}, not {expected} within {bound}");
     }
 }
+
+/// Fails unless the gradient of every element of `inputs`, which are on the CPU, agrees with central differences of
+/// `step`, within a hundredth of the largest gradient in its tensor.
+#[track_caller]
+pub(crate) fn assert_finite_differences<const D: usize>(
+    inputs: crate::Bundle,
+    step: f32,
+    function: impl Fn(&crate::Bundle) -> Tensor<D>,
+) {
+    use super::cpu::Host;
+
+    let (output, tape) = crate::Stage::new(|inputs, _| function(&inputs)).record(inputs.clone());
+    let upstream = random(99, output.get::<D>(0).dims(), &Device::flex());
+    let (weights, gradients) = (Host::of(&upstream), tape.backward(upstream.into()));
+    for (input, gradient) in gradients.0.into_iter().enumerate() {
+        let loss = |index: usize, change: f32| -> f64 {
+            let (mut inputs, mut values) =
+                (inputs.clone(), Host::new::<1>(Tensor::from_dispatch(inputs.0[input].clone())));
+            values[index] += change;
+            inputs.0[input] = values.into_tensor::<1>().into_dispatch();
+            Host::new(function(&inputs))
+                .iter()
+                .zip(&weights[..])
+                .map(|(&y, &weight)| f64::from(y) * f64::from(weight))
+                .sum()
+        };
+        let gradient = Host::new::<1>(Tensor::from_dispatch(gradient));
+        let bound = 0.01 * gradient.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
+        assert!(bound > 0.0, "input {input} has no gradient");
+        for (index, found) in gradient.iter().enumerate() {
+            let expected = (loss(index, step) - loss(index, -step)) as f32 / (2.0 * step);
+            assert!((found - expected).abs() <= bound, "input {input}, element {index}: {found} is not {expected}");
+        }
+    }
+}

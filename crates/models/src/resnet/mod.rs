@@ -9,7 +9,8 @@ mod layers;
 
 pub use classifier::Classifier;
 pub use config::{Architecture, Config, Interpolation};
-use layers::{Block, Stem, Unit};
+pub(crate) use layers::Block;
+use layers::{Stem, Unit};
 
 use crate::{Params, ops::conv::Window};
 
@@ -23,6 +24,11 @@ pub(crate) struct Backbone {
 impl Backbone {
     /// Declares the parameters, each named `prefix` followed by its name in timm.
     pub(crate) fn new(params: &mut Params, prefix: &str, architecture: Architecture) -> Self {
+        Self::truncated(params, prefix, architecture, 4)
+    }
+
+    /// With no blocks in the groups after the first `used`.
+    pub(crate) fn truncated(params: &mut Params, prefix: &str, architecture: Architecture, used: usize) -> Self {
         let names = ["conv1", "bn1"].map(|name| format!("{prefix}{name}"));
         let stem = Stem(Unit::new(params, names, [3, 64], Window { size: 7, stride: 2 }, 1.0));
         let mut inputs = 64;
@@ -53,7 +59,7 @@ impl Backbone {
                     .then(|| unit(["downsample.0", "downsample.1"], [inputs, outputs], 1, stride, 1.0));
                 Block { name, units, projection }
             };
-            (0..architecture.blocks()[group]).map(block).collect()
+            (0..architecture.blocks()[group]).filter(|_| group < used).map(block).collect()
         });
         Self { stem, groups }
     }

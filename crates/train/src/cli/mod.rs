@@ -44,6 +44,8 @@ const TASKS: &[Entry] = &[
     entry::<tasks::image::ImageTask>(),
     #[cfg(feature = "text")]
     entry::<tasks::text::TextTask>(),
+    #[cfg(feature = "occupancy")]
+    entry::<tasks::occupancy::OccupancyTask>(),
 ];
 
 const EVAL_EXAMPLES: &str = "Examples:

@@ -176,8 +176,9 @@ impl Plan {
             batch_size,
             micro_batch: best.micro_batch,
             breakdown: breakdown(best),
-            host_bytes: (!on_host)
-                .then(|| backend.host_overhead + data + largest(params) * 2 + parked(&costs, &actions)),
+            host_bytes: (!on_host).then(|| {
+                backend.host_overhead + data + outline.staging_bytes + largest(params) * 2 + parked(&costs, &actions)
+            }),
             recomputed: again.map(|(_, cost)| cost.name.clone()).collect(),
             relative_time: best.time / least_time(&|_| true).unwrap_or(best.time),
             advice,

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "image")]
 pub(crate) mod image;
+#[cfg(feature = "occupancy")]
+pub(crate) mod occupancy;
 #[cfg(feature = "text")]
 pub(crate) mod text;
 

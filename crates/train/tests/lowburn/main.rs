@@ -7,6 +7,8 @@ mod promises;
 mod config;
 #[cfg(feature = "image")]
 mod image;
+#[cfg(feature = "occupancy")]
+mod occupancy;
 #[cfg(feature = "image")]
 mod report;
 #[cfg(feature = "image")]

@@ -8,7 +8,7 @@
 //! - Sizes are run-time scalars. Only flags are `#[comptime]`, so a new shape compiles nothing.
 //! - A unit loops fewer than 65,535 times in all, which is where Mesa's software adapter silently stops.
 
-#[cfg(feature = "text")]
+#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod row;
 mod sums;
 

@@ -1,0 +1,162 @@
+//! Which frames are trained on and which are scored, and on which grid.
+
+use std::path::{self, PathBuf};
+
+use lowburn_data::{
+    Bytes, Error as FileError, Skipped,
+    nuscenes::{self, CLASS_NAMES, Dataset, Grid},
+};
+use lowburn_models::occupancy::{self, Config};
+
+use super::Options;
+use crate::{
+    Error, Result,
+    tasks::{Census, Job, Purpose, note},
+};
+
+pub(super) struct Inputs {
+    /// What is trained on; outside training, what the model is run on.
+    pub(super) main: Dataset,
+    pub(super) validation: Option<Dataset>,
+    /// Whether `validation` has an index of its own.
+    apart: bool,
+}
+
+impl Inputs {
+    pub(super) fn both(&self) -> impl Iterator<Item = &Dataset> {
+        std::iter::once(&self.main).chain(&self.validation)
+    }
+
+    fn indexes(&self) -> impl Iterator<Item = &Dataset> {
+        self.both().take(1 + usize::from(self.apart))
+    }
+
+    pub(super) fn index_bytes(&self) -> Bytes {
+        self.indexes().map(Dataset::index_bytes).sum()
+    }
+
+    pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
+        self.indexes().flat_map(Dataset::skipped).cloned()
+    }
+
+    pub(super) fn fingerprint(&self) -> String {
+        self.both().map(Dataset::fingerprint).collect::<Vec<_>>().join("-")
+    }
+
+    /// The grid, as a model records it.
+    pub(super) fn grid(&self) -> occupancy::Grid {
+        let Grid { min, voxel, shape, origin, .. } = self.main.grid();
+        occupancy::Grid::new(min, voxel, shape, serde_json::json!(origin).as_str().unwrap_or_default())
+    }
+}
+
+/// Indexes the job's frames, on the grid of the `trained` model if there is one.
+pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Config>) -> Result<Inputs> {
+    // So that config.toml works from any folder.
+    job.options.labels = job.options.labels.take().map(|labels| path::absolute(&labels).unwrap_or(labels));
+    let all = frames(&job.data, job, grid(job, trained)?, purpose)?;
+    let options = &job.options;
+    let capped = |set: Dataset| set.take(options.max_frames.map_or(usize::MAX, |most| most as usize));
+    let chosen = select(&usable(all.clone(), &job.data)?, &options.scenes)?;
+    if purpose != Purpose::Train {
+        let main = capped(chosen);
+        if purpose == Purpose::Evaluate {
+            note(format!("Scoring {} frames against {}", main.len(), main.label_source()));
+        }
+        return Ok(Inputs { validation: (purpose == Purpose::Evaluate).then(|| main.clone()), main, apart: false });
+    }
+
+    let (main, validation) = if job.no_eval {
+        (chosen, None)
+    } else if !job.val.is_empty() {
+        let other = usable(frames(&job.val, job, Some(all.grid()), purpose)?, &job.val)?;
+        (chosen, Some(select(&other, &options.val_scenes)?))
+    } else if !options.val_scenes.is_empty() {
+        let validation = all.with_scenes(&options.val_scenes)?;
+        (without(&chosen, &validation)?, Some(validation))
+    } else {
+        let (main, validation, how) = chosen.split(job.val_fraction, job.split_key);
+        note(format!("Validation: {how}"));
+        (main, Some(validation))
+    };
+    let (main, validation) = (capped(main), validation.map(capped).filter(|set| !set.is_empty()));
+    let scored = validation.as_ref().map_or(0, Dataset::len);
+    note(format!("{} frames to train on and {scored} to validate on, with {}", main.len(), main.label_source()));
+    Ok(Inputs { main, validation, apart: !job.val.is_empty() })
+}
+
+pub(super) fn census(job: &Job<Options>) -> Result<Census> {
+    let (mut samples, mut skipped, options) = (0, Vec::new(), &job.options);
+    let named = if options.scenes.is_empty() || !job.val.is_empty() {
+        options.scenes.clone()
+    } else {
+        [&options.scenes[..], &options.val_scenes].concat()
+    };
+    for (paths, scenes) in [(&job.data, &named), (&job.val, &options.val_scenes)] {
+        if !paths.is_empty() {
+            let set = select(&frames(paths, job, grid(job, None)?, Purpose::Train)?, scenes)?;
+            note(format!("{} frames in {} scenes, with {}", set.len(), set.scenes().len(), set.label_source()));
+            samples += set.len() as u64;
+            skipped.extend_from_slice(set.skipped());
+        }
+    }
+    Ok(Census { samples, classes: Vec::new(), skipped: Box::new(skipped.into_iter()) })
+}
+
+/// The grid that the model or the flags call for. `None` leaves it to the labels.
+fn grid(job: &Job<Options>, trained: Option<&Config>) -> Result<Option<Grid>> {
+    let wanted = job.options.voxel_size.map(|size| size as f32);
+    let Some(Config { grid: own, classes, .. }) = trained else {
+        let Grid { min, voxel, shape, .. } = Grid::OCC3D;
+        return Ok(
+            wanted.map(|size| Grid::new(min, size, shape.map(|side| (side as f32 * voxel / size).round() as usize)))
+        );
+    };
+    if wanted.is_some_and(|size| size != own.voxel) {
+        return Err(Error::Usage(format!("the model's voxels are {} m; leave out --voxel-size", own.voxel)));
+    }
+    let foreign =
+        |what: &str| FileError::invalid(&job.model, format!("its {what} not nuScenes'"), "restore its config.json");
+    if classes[..] != CLASS_NAMES {
+        return Err(foreign("classes are").into());
+    }
+    let mut grid = Grid::new(own.min, own.voxel, own.shape);
+    grid.origin = serde_json::from_value(own.origin.as_str().into()).map_err(|_| foreign("grid's origin is"))?;
+    Ok(Some(grid))
+}
+
+fn frames(paths: &[PathBuf], job: &Job<Options>, grid: Option<Grid>, purpose: Purpose) -> Result<Dataset> {
+    let mut options = nuscenes::Options::default();
+    (options.version, options.labels) = (job.options.tables.clone(), job.options.labels.clone());
+    (options.grid, options.unlabelled) = (grid, purpose == Purpose::Predict);
+    let set = Dataset::open(paths, &options)?;
+    set.notes().iter().for_each(note);
+    Ok(set)
+}
+
+/// `set`, unless it is empty.
+fn usable(set: Dataset, paths: &[PathBuf]) -> Result<Dataset> {
+    if !set.is_empty() {
+        return Ok(set);
+    }
+    let first = set.skipped().first().map(|first| format!(" ({}: {})", first.source, first.reason)).unwrap_or_default();
+    let remedy =
+        "give --data the folders that hold `samples` too; `lowburn check occupancy` lists what each frame lacks";
+    Err(FileError::invalid(&paths[0], format!("none of its key frames can be used{first}"), remedy).into())
+}
+
+fn select(set: &Dataset, scenes: &[String]) -> Result<Dataset> {
+    Ok(if scenes.is_empty() { set.clone() } else { set.with_scenes(scenes)? })
+}
+
+/// The frames of `set` whose scene is not one of `held_out`.
+fn without(set: &Dataset, held_out: &Dataset) -> Result<Dataset> {
+    let held_out = held_out.scenes();
+    let rest: Vec<String> =
+        set.scenes().into_iter().filter(|scene| !held_out.contains(scene)).map(Into::into).collect();
+    if rest.is_empty() {
+        let remedy = "hold out fewer, or train with --no-eval and then run `lowburn eval`";
+        return Err(Error::Usage(format!("--val-scenes leaves no scene to train on; {remedy}")));
+    }
+    Ok(set.with_scenes(&rest)?)
+}

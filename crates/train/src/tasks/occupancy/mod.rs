@@ -1,0 +1,200 @@
+//! The `occupancy` task: a grid of semantic voxels from a vehicle's cameras, through 3D Gaussians.
+
+mod inputs;
+mod options;
+mod scores;
+
+use std::{fs, path::Path};
+
+use burn::tensor::Device;
+use lowburn_data::{
+    Allowance, Bytes, Error as FileError, Key, Skipped,
+    nuscenes::{self, CLASS_NAMES, Dataset, Frame},
+};
+use lowburn_models::{
+    Cost, Kernels, Params, Stage,
+    occupancy::{self, Camera, Config, Network},
+    resnet,
+    weights::Source,
+};
+use options::Options;
+use scores::Tally;
+
+use super::{Census, Defaults, Job, Purpose, Recipe};
+use crate::{Batch, Inference, Outline, Result, Samples, Scores, Task, report::Exhibit};
+
+pub(crate) struct OccupancyTask {
+    source: Source,
+    model: Network,
+    inputs: inputs::Inputs,
+    image_size: [u32; 2],
+}
+
+impl Recipe for OccupancyTask {
+    const NAME: &'static str = "occupancy";
+    const ABOUT: &'static str =
+        "Semantic voxels from a vehicle's cameras, by 3D Gaussians, on data in nuScenes' format";
+    const EXAMPLES: &'static str = "  lowburn train occupancy --data nuscenes --batch-size 8 --memory 3GiB
+  lowburn train occupancy --data nuscenes --labels occ3d/gts --scenes mini_train --val-scenes mini_val";
+    const DEFAULTS: Defaults =
+        &[("model", "timm/resnet50.a1_in1k"), ("batch_size", "8"), ("epochs", "20"), ("warmup", "20"), ("clip", "1")];
+    const EXAMPLE_DEFAULTS: Defaults = &[
+        ("model", "scratch:resnet18"),
+        ("resnet_groups", "2"),
+        ("image_size", "128x48"),
+        ("voxel_size", "0.8"),
+        ("gaussians", "6400"),
+        ("width", "32"),
+        ("blocks", "2"),
+        ("batch_size", "2"),
+        ("epochs", "3"),
+        ("lr", "0.003"),
+        ("warmup", "3"),
+    ];
+
+    type Options = Options;
+
+    fn generate(folder: &Path) -> Result<()> {
+        Ok(nuscenes::generate(folder, 10, 3, 0)?)
+    }
+
+    fn recognises(config: &serde_json::Value) -> bool {
+        Config::recognises(config)
+    }
+
+    fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<Self> {
+        let source = job.source()?;
+        let (config, inputs) = if let Some(config) = Config::open(&source)? {
+            let config = job.options.shape(config, true)?;
+            let inputs = inputs::open(job, purpose, Some(&config))?;
+            (config, inputs)
+        } else {
+            let (backbone, inputs) = (resnet::Config::open(&source)?, inputs::open(job, purpose, None)?);
+            let config = Config::new(&backbone, inputs.grid(), CLASS_NAMES.map(String::from).into());
+            (job.options.shape(config, false)?, inputs)
+        };
+        Ok(Self { source, image_size: config.image_size.map(|side| side as u32), model: Network::new(config), inputs })
+    }
+
+    fn check(job: &Job<Options>) -> Result<Census> {
+        inputs::census(job)
+    }
+
+    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64> {
+        fs::create_dir_all(out).map_err(FileError::io(out))?;
+        let mut count = 0;
+        self.run(&self.inputs.main, None, inference, |frame, classes| {
+            let path = |extension: &str| out.join(format!("{}.{extension}", frame.file_stem()));
+            nuscenes::write_npz(&path("npz"), &frame.grid, &classes)?;
+            nuscenes::write_ply(&path("ply"), &frame.grid, &classes)?;
+            count += 1;
+            Ok(fs::write(path("png"), nuscenes::picture(frame, &classes).to_png())
+                .map_err(FileError::io(path("png")))?)
+        })?;
+        Ok(count)
+    }
+
+    fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
+        Ok(scores::exhibits(scores))
+    }
+}
+
+impl OccupancyTask {
+    /// Shows `each` every frame of `set` with the class that the model gives each voxel.
+    fn run(
+        &self,
+        set: &Dataset,
+        order: Option<Key>,
+        inference: &Inference,
+        mut each: impl FnMut(&Frame, Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let frames = Box::new(set.stream(order, 0, self.image_size, true, inference.allowance).map(Ok));
+        inference.in_batches(frames, Some(set.len() as u64), |frames| {
+            let predictions = self.model.predict(frames.iter().map(cameras).collect(), inference.device);
+            frames.iter().zip(predictions).try_for_each(|(frame, classes)| each(frame, classes?))
+        })
+    }
+}
+
+fn cameras(frame: &Frame) -> occupancy::Frame<'_> {
+    let cameras =
+        frame.cameras.iter().map(|camera| Camera { pixels: &camera.pixels.data, projection: camera.grid_to_image });
+    occupancy::Frame::new(cameras.collect())
+}
+
+fn labelled(frame: &Frame) -> occupancy::Frame<'_> {
+    let labels = frame.labels.as_ref().expect("training data has labels");
+    cameras(frame).labelled(&labels.classes, &labels.mask, &frame.points)
+}
+
+impl Task for OccupancyTask {
+    type Sample = Frame;
+
+    fn outline(&self) -> Outline {
+        let (inputs, size) = (&self.inputs, self.image_size);
+        let frame = inputs.both().map(|set| set.frame_bytes(size)).max().unwrap_or_default();
+        let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, frame);
+        outline.unit = "frames".into();
+        outline.largest_size = inputs.both().map(Dataset::cameras).max().unwrap_or(1);
+        outline.scratch_bytes = inputs.both().map(|set| set.largest_scratch(size)).max().unwrap_or_default();
+        outline.resident_bytes = inputs.index_bytes() + Tally::bytes(inputs.main.grid().voxels(), outline.largest_size);
+        outline.staging_bytes = Bytes(self.model.host_bytes());
+        outline.fingerprint = inputs.fingerprint();
+        outline.advice.extend(["a smaller --image-size", "fewer --gaussians", "a smaller --model"].map(String::from));
+        outline
+    }
+
+    fn params(&self) -> &Params {
+        self.model.params()
+    }
+
+    fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Frame> {
+        Box::new(self.inputs.main.stream(Some(order), start as usize, self.image_size, true, allowance).map(Ok))
+    }
+
+    fn stages<'a>(&'a self, batch: Batch<'a, Frame>) -> Vec<Stage<'a>> {
+        self.model.stages(
+            batch.samples.iter().map(labelled).collect(),
+            [batch.totals[0], batch.totals[1]],
+            batch.device,
+        )
+    }
+
+    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
+        self.model.costs(sizes.len(), sizes.iter().copied().max().unwrap_or(1), kernels)
+    }
+
+    fn size(&self, frame: &Frame) -> usize {
+        frame.cameras.len()
+    }
+
+    fn weights(&self, frame: &Frame) -> Vec<f64> {
+        self.model.weights(&labelled(frame)).into()
+    }
+
+    fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
+        Box::new(self.inputs.skipped())
+    }
+
+    fn load(&self, seed: u64, device: &Device) -> Result<()> {
+        Ok(self.model.load(&self.source, seed, device)?)
+    }
+
+    fn rate_factor(&self, name: &str) -> f64 {
+        Network::rate_factor(name, &self.source)
+    }
+
+    fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
+        let Some(set) = &self.inputs.validation else { return Ok(None) };
+        let mut tally = Tally::new(set.label_source(), set.grid().voxels());
+        self.run(set, Some(Key::new(0).named("scoring")), inference, |frame, classes| {
+            tally.add(frame, classes);
+            Ok(())
+        })?;
+        Ok(tally.scores())
+    }
+
+    fn export(&self, folder: &Path) -> Result<()> {
+        Ok(self.model.save(folder)?)
+    }
+}

@@ -1,0 +1,110 @@
+//! The task's flags, and the model that they describe.
+
+use std::{fmt, path::PathBuf, str::FromStr};
+
+use lowburn_models::occupancy::Config;
+use serde::{Serialize, Serializer};
+
+use crate::{Error, Result, tasks::note};
+
+#[derive(clap::Args, Serialize)]
+pub(crate) struct Options {
+    /// The number of Gaussians, rounded up to fill their lattice [default: 25600]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    gaussians: Option<u32>,
+    /// What each camera's image is scaled and cut to [default: the model's, or 704x256]
+    #[arg(long, value_name = "WxH")]
+    image_size: Option<Pair<usize, 'x'>>,
+    /// A folder of Occ3D, SurroundOcc or lidarseg labels that lies outside the data
+    #[arg(long, value_name = "PATH")]
+    pub(super) labels: Option<PathBuf>,
+    /// The version folder to read, such as v1.0-mini, where there are several
+    #[arg(long, value_name = "NAME")]
+    pub(super) tables: Option<String>,
+    /// Use only these scenes or splits, such as scene-0061 or mini_train
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub(super) scenes: Vec<String>,
+    /// The scenes or splits to validate on [default: the official split, else a fifth of the scenes]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub(super) val_scenes: Vec<String>,
+    /// Use at most this many frames for training, and as many for validation
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) max_frames: Option<u32>,
+    /// Make labels from LiDAR on voxels of this side, over Occ3D's 80 x 80 x 6.4 m [default: 0.4]
+    #[arg(long, value_name = "METRES", value_parser = voxel_size)]
+    pub(super) voxel_size: Option<f64>,
+    /// How many of the ResNet's four groups of blocks to use [default: 4]
+    #[arg(long, value_name = "N")]
+    resnet_groups: Option<u32>,
+    /// The features of each column of four Gaussians; a multiple of 8 [default: 256]
+    #[arg(long, value_name = "N")]
+    width: Option<u32>,
+    /// How many times the Gaussians are refined [default: 4]
+    #[arg(long, value_name = "N")]
+    blocks: Option<u32>,
+    /// The least and the greatest standard deviation of a Gaussian, in metres [default: by their number; 0.08,1.8]
+    #[arg(long, value_name = "MIN,MAX")]
+    scales: Option<Pair<f32, ','>>,
+}
+
+impl Options {
+    /// Applies the flags to `config`, which is that of a model with weights if `trained`, and fills in the others.
+    pub(super) fn shape(&mut self, mut config: Config, trained: bool) -> Result<Config> {
+        if let Some(gaussians) = self.gaussians.filter(|_| !trained) {
+            config = config.with_gaussians(gaussians as usize);
+        }
+        let sizes = [
+            ("gaussians", &mut self.gaussians, &mut config.gaussians),
+            ("resnet-groups", &mut self.resnet_groups, &mut config.resnet_groups),
+            ("width", &mut self.width, &mut config.width),
+            ("blocks", &mut self.blocks, &mut config.blocks),
+        ];
+        for (flag, given, own) in sizes {
+            let given = *given.get_or_insert(*own as u32) as usize;
+            if trained && given != *own {
+                return Err(Error::Usage(format!(
+                    "--{flag} is {given}, but the model's weights are for {own}; leave the flag out, or give --model a ResNet"
+                )));
+            }
+            *own = given;
+        }
+        config.image_size = self.image_size.get_or_insert(Pair(config.image_size)).0;
+        config.scales = self.scales.get_or_insert(Pair(config.scales)).0;
+        if let Some(fault) = config.fault() {
+            return Err(Error::Usage(format!("the flags describe no model: {fault}")));
+        }
+        if !trained && config.gaussian_count() != config.gaussians {
+            note(format!("The model has {} Gaussians, which fill its lattice", config.gaussian_count()));
+        }
+        Ok(config)
+    }
+}
+
+/// Two numbers with `BETWEEN` between them.
+#[derive(Clone, Copy)]
+struct Pair<T, const BETWEEN: char>([T; 2]);
+
+impl<T: FromStr, const BETWEEN: char> FromStr for Pair<T, BETWEEN> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.to_lowercase().replace('×', "x");
+        let parse = |(first, second): (&str, &str)| Some([first.trim().parse().ok()?, second.trim().parse().ok()?]);
+        let example = if BETWEEN == 'x' { "704x256" } else { "0.08,1.8" };
+        text.split_once(BETWEEN)
+            .and_then(parse)
+            .map(Self)
+            .ok_or_else(|| format!("it must be two numbers, such as {example}"))
+    }
+}
+
+impl<T: fmt::Display, const BETWEEN: char> Serialize for Pair<T, BETWEEN> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}{BETWEEN}{}", self.0[0], self.0[1]))
+    }
+}
+
+fn voxel_size(text: &str) -> Result<f64, String> {
+    let size = text.parse().ok().filter(|size| (0.125..=3.2).contains(size));
+    size.ok_or_else(|| "it must be from 0.125 to 3.2 metres, such as 0.8".into())
+}

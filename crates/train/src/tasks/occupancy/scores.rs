@@ -1,0 +1,117 @@
+//! The benchmarks' scores, two controls that show whether the model uses its cameras, and what the report shows.
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use lowburn_data::{
+    Bytes,
+    nuscenes::{self, FREE, Frame, LabelSource, Labels},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    Scores,
+    report::{Exhibit, Picture},
+};
+
+/// The frames that the report shows.
+const SHOWN: usize = 3;
+
+pub(super) struct Tally {
+    scores: nuscenes::Scores,
+    /// Each frame's labels against the prediction from the cameras of the frame before it.
+    swapped: nuscenes::Scores,
+    first_labels: Option<Labels>,
+    last_prediction: Vec<u8>,
+    /// For each voxel, the frames that score it as free and as occupied.
+    votes: Vec<[u32; 2]>,
+    frames: u64,
+    shown: Vec<Shown>,
+}
+
+/// An item of [`Scores::details`].
+#[derive(Serialize, Deserialize)]
+struct Shown {
+    caption: String,
+    /// In Base64.
+    jpeg: String,
+}
+
+impl Tally {
+    /// A bound on what tallying takes, and drawing a frame of `cameras`.
+    pub(super) fn bytes(voxels: usize, cameras: usize) -> Bytes {
+        // A row of the picture is at most 1.5 MiB. It exists as panels, in the whole, and encoded.
+        Bytes(13) * voxels + Bytes::kib(1536) * 3 * (cameras.div_ceil(3) + 1)
+    }
+
+    pub(super) fn new(source: LabelSource, voxels: usize) -> Self {
+        let (scores, votes) = (nuscenes::Scores::new(source), vec![[0; 2]; voxels]);
+        Self {
+            swapped: scores.clone(),
+            scores,
+            first_labels: None,
+            last_prediction: Vec::new(),
+            votes,
+            frames: 0,
+            shown: Vec::new(),
+        }
+    }
+
+    /// Frames should come shuffled, since neighbours in time look alike.
+    pub(super) fn add(&mut self, frame: &Frame, prediction: Vec<u8>) {
+        let Some(labels) = &frame.labels else { return };
+        self.scores.add(labels, &prediction);
+        match self.first_labels {
+            Some(_) => self.swapped.add(labels, &self.last_prediction),
+            None => self.first_labels = Some(labels.clone()),
+        }
+        for ((votes, &class), &scored) in self.votes.iter_mut().zip(&labels.classes).zip(&labels.mask) {
+            votes[usize::from(class != FREE)] += u32::from(scored);
+        }
+        if self.shown.len() < SHOWN {
+            let jpeg = BASE64.encode(nuscenes::picture(frame, &prediction).to_jpeg(75));
+            self.shown.push(Shown { caption: format!("{}, frame {}", frame.scene, frame.number), jpeg });
+        }
+        (self.last_prediction, self.frames) = (prediction, self.frames + 1);
+    }
+
+    /// The IoU of calling each voxel what most of these very frames call it. A tie is occupied, which scores higher.
+    fn blind_iou(&self) -> Option<f64> {
+        let (mut both, mut either) = (0, 0);
+        for [free, occupied] in self.votes.iter().map(|votes| votes.map(u64::from)) {
+            both += if occupied >= free { occupied } else { 0 };
+            either += occupied + if occupied >= free { free } else { 0 };
+        }
+        (either > 0).then(|| both as f64 / either as f64)
+    }
+
+    /// `None` if nothing was tallied.
+    pub(super) fn scores(mut self) -> Option<Scores> {
+        self.swapped.add(self.first_labels.as_ref()?, &self.last_prediction);
+        let classes: Map<String, Value> =
+            self.scores.per_class().into_iter().map(|(name, iou)| (name.into(), iou.into())).collect();
+        let mut scores = Scores::new("miou", self.scores.miou().unwrap_or(f64::NAN))
+            .with("iou", self.scores.iou())
+            .with("class_iou", classes)
+            .with("samples", self.frames);
+        if self.frames > 1 {
+            scores = scores.with("blind_iou", self.blind_iou()).with("swapped_iou", self.swapped.iou());
+        }
+        scores.details = serde_json::json!(self.shown);
+        Some(scores)
+    }
+}
+
+pub(super) fn exhibits(scores: &Scores) -> Vec<Exhibit> {
+    let picture = |Shown { caption, jpeg }| Some(Picture { file: BASE64.decode(jpeg).ok()?, caption: vec![caption] });
+    let pictures =
+        Vec::<Shown>::deserialize(&scores.details).unwrap_or_default().into_iter().filter_map(picture).collect();
+    let title = "The cameras; below them the prediction, the prediction where it is scored, and the label".into();
+    let row =
+        |&name: &&str| Some(vec![name.to_owned(), format!("{:.3}", scores.values.get("class_iou")?[name].as_f64()?)]);
+    let table = Exhibit::Table {
+        title: "IoU of each class".into(),
+        header: ["Class", "IoU"].map(String::from).into(),
+        rows: nuscenes::CLASS_NAMES.iter().filter_map(row).collect(),
+    };
+    vec![Exhibit::Gallery { title, pictures }, table]
+}
