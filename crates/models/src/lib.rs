@@ -35,6 +35,9 @@ mod stage;
 pub mod bert;
 pub mod occupancy;
 pub mod ops;
+#[cfg(feature = "probes")]
+#[doc(hidden)]
+pub mod probes;
 pub mod resnet;
 pub mod weights;
 

@@ -9,7 +9,7 @@ use crate::system;
 /// The program's own pages, the small allocations and the report. Tests hold it against the measured peak.
 const PROCESS: Bytes = Bytes::mib(40);
 /// Stacks, heaps and packing buffers of a kernel thread and a decoding thread.
-const THREAD: Bytes = Bytes::mib(2);
+const THREAD: Bytes = Bytes::mib(5);
 
 /// A device and a thread count, as numbers.
 #[derive(Clone, Copy, Debug)]

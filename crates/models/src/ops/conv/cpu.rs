@@ -1,9 +1,13 @@
 //! Convolution on the CPU: each of the three passes is a matrix product over patches that are never stored.
+//! Most 3 x 3 filters take the shorter way of [`winograd`].
 
 use burn::tensor::Tensor;
 use rayon::prelude::*;
 
-use super::Window;
+use super::{
+    Window,
+    winograd::{self, Direction, Images},
+};
 use crate::ops::{
     cpu::{
         GRAIN, Host,
@@ -30,11 +34,15 @@ pub(super) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4
     let (dims, channels) = (x.dims(), filters.dims()[0]);
     let (x, filters) = (Host::new(x), Host::new(filters));
     let mut out = Host::unwritten(window.output(dims, channels));
-    multiply(
-        Operand::patches(&patches(&x, dims, activation, window)),
-        Operand::matrix(&filters, [channels, filters.len() / channels]).t(),
-        Target::rows(&mut out, channels),
-    );
+    if winograd::suits(window, dims, channels) {
+        winograd::convolve(&Images::new(&x, dims, activation), &filters, Direction::Forward, &mut out, false);
+    } else {
+        multiply(
+            Operand::patches(&patches(&x, dims, activation, window)),
+            Operand::matrix(&filters, [channels, filters.len() / channels]).t(),
+            Target::rows(&mut out, channels),
+        );
+    }
     out.into_tensor()
 }
 
@@ -45,13 +53,18 @@ pub(super) fn filter_gradient(
     window: Window,
     onto: Tensor<4>,
 ) -> Tensor<4> {
-    let (dims, channels) = (x.dims(), gradient.dims()[3]);
+    let (dims, gradient_dims @ [.., channels]) = (x.dims(), gradient.dims());
     let (x, gradient, mut sum) = (Host::new(x), Host::new(gradient), Host::new(onto));
-    multiply(
-        Operand::matrix(&gradient, [gradient.len() / channels, channels]).t(),
-        Operand::patches(&patches(&x, dims, activation, window)),
-        Target::rows(&mut sum, window.size * window.size * dims[3]).adding(true),
-    );
+    if winograd::suits(window, dims, channels) {
+        let (x, gradient) = (Images::new(&x, dims, activation), Images::new(&gradient, gradient_dims, None));
+        winograd::add_filter_gradient(&x, &gradient, &mut sum);
+    } else {
+        multiply(
+            Operand::matrix(&gradient, [gradient.len() / channels, channels]).t(),
+            Operand::patches(&patches(&x, dims, activation, window)),
+            Target::rows(&mut sum, window.size * window.size * dims[3]).adding(true),
+        );
+    }
     sum.into_tensor()
 }
 
@@ -68,6 +81,10 @@ pub(super) fn input_gradient(
     let (gradient_dims, gradient, filters) = (gradient.dims(), Host::new(gradient), Host::new(filters));
     let add = onto.is_some();
     let mut out = onto.map_or_else(|| Host::unwritten(dims), Host::new);
+    if winograd::suits(window, dims, gradient_dims[3]) {
+        winograd::convolve(&Images::new(&gradient, gradient_dims, None), &filters, Direction::Backward, &mut out, add);
+        return out.into_tensor();
+    }
     if !add && size < stride {
         out.par_chunks_mut(GRAIN).for_each(|unreached| unreached.fill(0.0));
     }

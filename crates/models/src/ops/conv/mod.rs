@@ -6,6 +6,7 @@
 mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod winograd;
 
 use burn::tensor::Tensor;
 
@@ -152,6 +153,22 @@ mod tests {
             fused: bool,
         ) {
             check(dims, channels, Window { size: 2 * half + 1, stride }, fused, &Device::flex());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases(12))]
+
+        #[test]
+        fn winograd_matches_the_reference_on_any_shape_and_threads(
+            [count, height, width] in [1usize..7, 6usize..20, 6usize..20],
+            [inputs, outputs] in [1usize..6, 1usize..6].prop_map(|sizes| sizes.map(|size| 32 * size)),
+            (threads, fused) in (1usize..6, any::<bool>()),
+        ) {
+            let (dims, window) = ([count, height, width, inputs], Window { size: 3, stride: 1 });
+            prop_assume!(winograd::suits(window, dims, outputs));
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| check(dims, outputs, window, fused, &Device::flex()));
         }
     }
 }

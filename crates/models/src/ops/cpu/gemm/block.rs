@@ -1,20 +1,18 @@
-//! One thread's block of a product: packing, and the register tile.
+//! One thread's block of a product.
 //!
 //! For each slice of the depth, the right side is packed into panels two vectors wide that stay in the L2 cache. A
 //! tile of the left side, in L1, then passes over all of them.
 
-use std::{cell::RefCell, ops::Range};
+use std::ops::Range;
 
 use super::{
     Operand, Start, Target,
     operand::Source,
     part,
     simd::{Kernel, Simd, prefetch},
+    tile::{CACHE_LINE, Scratch, TILE_COLUMNS, TILE_ROWS, tile_sums, transpose},
 };
 
-/// Multiples of every instruction set's tile.
-pub(super) const TILE_ROWS: usize = 12;
-pub(super) const TILE_COLUMNS: usize = 32;
 pub(super) const MOST_DEPTH: usize = 320;
 pub(super) const MOST_COLUMNS: usize = 256;
 /// A transposed left side is packed whole, so that it is read along its rows.
@@ -23,11 +21,6 @@ pub(super) const MOST_TRANSPOSED_ROWS: usize = 264;
 const PITCH: usize = MOST_DEPTH + 16;
 const LEFT: usize = MOST_TRANSPOSED_ROWS * MOST_DEPTH;
 const RIGHT: usize = MOST_COLUMNS * MOST_DEPTH;
-const CACHE_LINE: usize = 16;
-
-thread_local! {
-    static PACKED: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
-}
 
 pub(super) struct Block<'a> {
     pub(super) a: &'a Operand<'a>,
@@ -43,10 +36,8 @@ impl Kernel for Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let mut packed = PACKED.take();
-        packed.resize(LEFT + RIGHT + CACHE_LINE, 0.0);
-        let aligned = packed.as_ptr().align_offset(CACHE_LINE * size_of::<f32>());
-        let (left, right) = packed[aligned..].split_at_mut(LEFT);
+        let mut scratch = Scratch::take();
+        let (left, right) = scratch.floats(LEFT + RIGHT).split_at_mut(LEFT);
 
         let slices = self.depth.len().div_ceil(MOST_DEPTH).max(1);
         for slice in 0..slices {
@@ -68,7 +59,6 @@ impl Kernel for Block<'_> {
                 }
             }
         }
-        PACKED.set(packed);
     }
 }
 
@@ -182,35 +172,27 @@ impl Start<'_> {
     }
 }
 
-/// `ROWS` rows by two vectors of the product, summed in registers.
+/// `ROWS` rows by two vectors of the product, into their place.
 ///
 /// # Safety
 /// `a` must hold a packed tile and `b` a packed panel of `depth`; `out` and any bias must be two vectors wide.
 #[inline(always)]
 unsafe fn tile<S: Simd, const ROWS: usize, const TRANSPOSED: bool>(
     simd: S,
-    mut a: *const f32,
-    mut b: *const f32,
+    a: *const f32,
+    b: *const f32,
     depth: usize,
     out: &[*mut f32; TILE_ROWS],
     start: Start,
 ) {
-    let (row_step, depth_step) = if TRANSPOSED { (1, S::ROWS) } else { (PITCH, 1) };
+    let steps = if TRANSPOSED { [1, S::ROWS] } else { [PITCH, 1] };
     for line in &out[..ROWS] {
         prefetch(*line);
         prefetch(line.wrapping_add(S::LANES));
     }
-    let mut sums = [[simd.splat(0.0); 2]; ROWS];
     // SAFETY: the caller's promise.
     unsafe {
-        for _ in 0..depth {
-            let columns = [simd.load(b), simd.load(b.add(S::LANES))];
-            for (row, sum) in sums.iter_mut().enumerate() {
-                let value = simd.splat(*a.add(row * row_step));
-                *sum = [simd.mul_add(value, columns[0], sum[0]), simd.mul_add(value, columns[1], sum[1])];
-            }
-            (a, b) = (a.add(depth_step), b.add(2 * S::LANES));
-        }
+        let sums = tile_sums::<S, ROWS>(simd, a, steps, b, depth);
         for row in 0..ROWS {
             for half in 0..2 {
                 let (to, sum) = (out[row].add(half * S::LANES), sums[row][half]);
@@ -221,34 +203,6 @@ unsafe fn tile<S: Simd, const ROWS: usize, const TRANSPOSED: bool>(
                 };
                 simd.store(to, value);
             }
-        }
-    }
-}
-
-/// `to[j][i] = from[i][j]` for `i < rows` and `j < columns`.
-#[inline(always)]
-fn transpose<S: Simd>(simd: S, from: &[f32], stride: usize, [rows, columns]: [usize; 2], to: &mut [f32], width: usize) {
-    if columns == 0 {
-        return;
-    }
-    assert!((rows - 1) * stride + columns <= from.len() && rows <= width && columns * width <= to.len());
-    let (whole_rows, whole_columns) = (rows / 8 * 8, columns / 4 * 4);
-    for i in (0..whole_rows).step_by(8) {
-        for j in (0..whole_columns).step_by(4) {
-            // SAFETY: the 8 x 4 block is inside the bounds asserted above.
-            unsafe {
-                simd.transpose_8x4(
-                    from.as_ptr().add(i * stride + j),
-                    stride,
-                    to.as_mut_ptr().add(j * width + i),
-                    width,
-                );
-            }
-        }
-    }
-    for i in 0..rows {
-        for j in if i < whole_rows { whole_columns } else { 0 }..columns {
-            to[j * width + i] = from[i * stride + j];
         }
     }
 }

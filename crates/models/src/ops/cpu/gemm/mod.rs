@@ -7,12 +7,14 @@
 
 mod block;
 mod operand;
+pub(crate) mod tile;
 
 use std::{marker::PhantomData, ops::Range};
 
-use block::{Block, MOST_COLUMNS, MOST_DEPTH, MOST_TRANSPOSED_ROWS, TILE_COLUMNS, TILE_ROWS};
+use block::{Block, MOST_COLUMNS, MOST_DEPTH, MOST_TRANSPOSED_ROWS};
 pub(crate) use operand::{Operand, Patches};
 use rayon::prelude::*;
+use tile::{TILE_COLUMNS, TILE_ROWS};
 
 use super::simd;
 
@@ -148,7 +150,7 @@ fn cuts([rows, columns, depth]: [usize; 3], transposed: bool, threads: usize) ->
 }
 
 /// Part `index` of `0..len` cut into `parts` nearly equal runs of whole `unit`s.
-fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
+pub(crate) fn part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
     let edge = |index: usize| (len.div_ceil(unit) * index / parts * unit).min(len);
     edge(index)..edge(index + 1)
 }

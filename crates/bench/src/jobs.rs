@@ -1,0 +1,138 @@
+//! The jobs that both sides run.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Result;
+use lowburn_data::{image, pixels, text};
+
+use crate::{
+    Part,
+    measure::{Bench, Trace},
+};
+
+pub(crate) struct Job {
+    pub(crate) name: &'static str,
+    pub(crate) part: Part,
+    pub(crate) peer: &'static str,
+    pub(crate) batch: usize,
+    /// The steps that are not timed, and all steps.
+    pub(crate) warm_up: usize,
+    steps: usize,
+    kind: Kind,
+}
+
+enum Kind {
+    /// With `tight`, we get that budget and the peer gets gradient checkpointing.
+    Image {
+        model: &'static str,
+        size: usize,
+        tight: Option<&'static str>,
+    },
+    Text {
+        model: &'static str,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Ours,
+    Theirs,
+}
+
+const fn image(name: &'static str, model: &'static str) -> Job {
+    let kind = Kind::Image { model, size: 224, tight: None };
+    Job { name, part: Part::Image, peer: "timm", batch: 16, warm_up: 2, steps: 5, kind }
+}
+
+const fn text(name: &'static str, model: &'static str, steps: usize) -> Job {
+    Job {
+        name,
+        part: Part::Text,
+        peer: "sentence-transformers",
+        batch: 16,
+        warm_up: 2,
+        steps,
+        kind: Kind::Text { model },
+    }
+}
+
+pub(crate) const ALL: &[Job] = &[
+    image("ResNet-18, batch 16", "timm/resnet18.a1_in1k"),
+    image("ResNet-50, batch 16", "timm/resnet50.a1_in1k"),
+    Job {
+        name: "ResNet-50, batch 128, 244 px, 4 GiB",
+        part: Part::Image,
+        peer: "timm, checkpointing",
+        batch: 128,
+        warm_up: 1,
+        steps: 2,
+        kind: Kind::Image { model: "timm/resnet50.a1_in1k", size: 244, tight: Some("4GiB") },
+    },
+    text("TSDAE, MiniLM", "sentence-transformers/all-MiniLM-L6-v2", 12),
+    text("TSDAE, bert-base", "google-bert/bert-base-uncased", 7),
+];
+
+pub(crate) fn photos(bench: &Bench) -> Result<PathBuf> {
+    bench.data("flowers/train", |folder| image::generate(folder, 5, 52, 280, 0))
+}
+
+pub(crate) fn sentences(bench: &Bench) -> Result<PathBuf> {
+    bench.data("banking77/train.csv", |path| text::generate(path, 2000, 0))
+}
+
+/// As PNG, since the two sides' JPEG decoders differ by a level here and there.
+fn one_of_each_class(bench: &Bench) -> Result<PathBuf> {
+    for class in fs::read_dir(photos(bench)?)? {
+        let class = class?;
+        let Some(first) = class.path().read_dir()?.flatten().map(|file| file.path()).min() else { continue };
+        let folder = bench.path("one-batch").join(class.file_name());
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("first.png"), pixels::decode(&fs::read(first)?)?.to_png())?;
+    }
+    Ok(bench.path("one-batch"))
+}
+
+impl Job {
+    /// Each side's loss on one batch, from the same weights. It also leaves the model that [`Job::run`] starts from.
+    pub(crate) fn losses(&self, bench: &Bench) -> Result<[f64; 2]> {
+        let traces = match self.kind {
+            Kind::Image { model, size, .. } => {
+                // A step at a rate of zero gives a model whose new head both sides can load.
+                let flags = format!("--data DATA --image-size {size} --batch-size 5");
+                let still = format!("image {flags} --model {model} --batch-norm frozen --lr 0 --max-steps 1");
+                bench.train(&still, &photos(bench)?, "start")?;
+                let batch = one_of_each_class(bench)?;
+                let flags = format!("{flags} --model start/model --no-augment");
+                [
+                    bench.train(&format!("image {flags} --max-steps 1"), &batch, "run")?,
+                    bench.peer("image.py", &format!("{flags} --steps 1"), &batch)?,
+                ]
+            }
+            Kind::Text { model } => {
+                let batch = bench.generated("one-batch.txt", |path| text::generate(path, self.batch, 0))?;
+                let flags = format!("--data DATA --model {model} --batch-size {} --noise 0 --dropout 0", self.batch);
+                [
+                    bench.train(&format!("text {flags} --pooling cls --max-steps 1"), &batch, "run")?,
+                    bench.peer("text.py", &format!("{flags} --steps 1"), &batch)?,
+                ]
+            }
+        };
+        Ok(traces.map(|trace| trace.losses[0]))
+    }
+
+    pub(crate) fn run(&self, bench: &Bench, side: Side) -> Result<Trace> {
+        let (task, data, flags, ours, theirs) = match self.kind {
+            Kind::Image { size, tight, .. } => {
+                let ours = tight.map_or(String::new(), |budget| format!("--memory {budget}"));
+                let theirs = tight.map_or("", |_| "--checkpointing");
+                ("image", photos(bench)?, format!("--model start/model --image-size {size}"), ours, theirs)
+            }
+            Kind::Text { model } => ("text", sentences(bench)?, format!("--model {model}"), "--pooling cls".into(), ""),
+        };
+        let (flags, steps) = (format!("--data DATA --batch-size {} {flags}", self.batch), self.steps);
+        match side {
+            Side::Ours => bench.train(&format!("{task} {flags} {ours} --max-steps {steps}"), &data, "run"),
+            Side::Theirs => bench.peer(&format!("{task}.py"), &format!("{flags} {theirs} --steps {steps}"), &data),
+        }
+    }
+}
