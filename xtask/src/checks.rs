@@ -3,7 +3,7 @@
 use std::{env, path, process::Command};
 
 use crate::{
-    Result, machine, python,
+    Result, clippy, machine, python,
     workspace::{Features, cargo, plain_cargo, root, run, target},
 };
 
@@ -50,7 +50,7 @@ pub(crate) fn lint() -> Result {
         run(Command::new(&python).current_dir(root().join("scripts")).arg("-m").args(tool).arg("."))?;
     }
     let denied = ["--", "-D", "warnings"];
-    run(cargo("clippy", &Features::for_tests())?.arg("--all-targets").args(denied))?;
+    clippy::workspace()?;
     // The bare trainer: no task, no command line and no GPU.
     let bare = ["clippy", "--release", "--locked", "--package", "lowburn-train", "--no-default-features"];
     run(plain_cargo().args(bare).arg("--target-dir").arg(target()?).args(["--lib", "--examples"]).args(denied))

@@ -1,6 +1,7 @@
 //! The project's chores. It depends on nothing, so it starts at once.
 
 mod checks;
+mod clippy;
 mod gpu_check;
 mod machine;
 mod python;
@@ -25,6 +26,10 @@ LOWBURN_FEATURES (such as `cuda,autotune`, or `cpu`) overrides the features that
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    if clippy::is_called_by_cargo() {
+        let passed = clippy::check_one(&arguments).inspect_err(|cause| eprintln!("error: cannot run clippy: {cause}"));
+        return ExitCode::from(u8::from(!passed.unwrap_or(false)));
+    }
     let rest = arguments.get(1..).unwrap_or_default();
     let words: Vec<String> = rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let result = match arguments.first().and_then(|chore| chore.to_str()) {

@@ -73,9 +73,14 @@ pub(crate) fn plain_cargo() -> Command {
 
 /// `cargo VERB` for the whole workspace, in its one profile.
 pub(crate) fn cargo(verb: &str, features: &Features) -> Result<Command> {
+    cargo_into(verb, features, &target()?)
+}
+
+/// The same into another target folder.
+pub(crate) fn cargo_into(verb: &str, features: &Features, target: &Path) -> Result<Command> {
     let mut command = plain_cargo();
     command.args([verb, "--release", "--locked", "--workspace", "--features", &features.0.join(",")]);
-    command.arg("--target-dir").arg(target()?);
+    command.arg("--target-dir").arg(target);
     Ok(command)
 }
 
