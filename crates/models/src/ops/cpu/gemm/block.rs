@@ -194,8 +194,8 @@ unsafe fn tile<S: Simd, const ROWS: usize, const TRANSPOSED: bool>(
     unsafe {
         let sums = tile_sums::<S, ROWS>(simd, a, steps, b, depth);
         for row in 0..ROWS {
-            for half in 0..2 {
-                let (to, sum) = (out[row].add(half * S::LANES), sums[row][half]);
+            for (half, &sum) in sums[row].iter().enumerate() {
+                let to = out[row].add(half * S::LANES);
                 let value = match start {
                     Start::Zero => sum,
                     Start::Existing => simd.add(sum, simd.load(to)),
