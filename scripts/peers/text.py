@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from nltk.tokenize import NLTKWordTokenizer
 from nltk.tokenize.treebank import TreebankWordDetokenizer
+from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.losses import DenoisingAutoEncoderLoss
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
@@ -36,6 +37,23 @@ def batches(sentences: list[str], size: int) -> Iterator[list[str]]:
         yield from (sentences[start : start + size] for start in range(0, len(sentences), size))
 
 
+def load_decoder(decoder: torch.nn.Module, path: Path) -> None:
+    """Takes a BERT decoder's own weights from a model that lowburn saved, so that both sides start alike."""
+    names = {
+        "decoder.layer": "bert.encoder.layer",
+        "decoder.head.dense": "cls.predictions.transform.dense",
+        "decoder.head.norm": "cls.predictions.transform.LayerNorm",
+        "decoder.head.bias": "cls.predictions.decoder.bias",
+        ".value.": ".crossattention.self.value.",
+        ".output.": ".crossattention.output.dense.",
+        ".norm.": ".crossattention.output.LayerNorm.",
+    }
+    for name, weight in load_file(path).items():
+        for ours, theirs in names.items():
+            name = name.replace(ours, theirs)
+        decoder.get_parameter(name).data.copy_(weight)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
@@ -58,6 +76,8 @@ def main() -> None:
     words = Transformer(flags.model, max_seq_length=flags.max_tokens)
     model = SentenceTransformer(modules=[words, Pooling(words.get_embedding_dimension(), "cls")], device="cpu")
     tsdae = DenoisingAutoEncoderLoss(model).to(flags.device).train()
+    if (saved := Path(flags.model) / "tsdae_decoder.safetensors").is_file():
+        load_decoder(tsdae.decoder, saved)
     if flags.dropout is not None:
         for module in tsdae.modules():
             if isinstance(module, torch.nn.Dropout):

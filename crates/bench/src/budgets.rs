@@ -3,7 +3,7 @@
 use std::{fmt::Write, fs};
 
 use anyhow::{Context, Result};
-use lowburn_data::text;
+use lowburn_data::{nuscenes, text};
 use serde::Serialize;
 
 use crate::{jobs, measure::Bench};
@@ -38,6 +38,11 @@ pub(crate) fn run(bench: &Bench) -> Result<Vec<Curve>> {
             "TSDAE, MiniLM, 16 x 128 tokens",
             "text --data DATA --model sentence-transformers/all-MiniLM-L6-v2 --batch-size 16 --split lines",
             long_lines,
+        ),
+        (
+            "Occupancy, ResNet-18, batch 2",
+            "occupancy --data DATA --model scratch:resnet18 --batch-size 2 --image-size 352x128",
+            bench.generated("street", |path| nuscenes::generate(path, 1, 4, 0))?,
         ),
     ];
     println!("| Job | Budget, MiB | Peak, MiB | Seconds a step |\n|---|---|---|---|");

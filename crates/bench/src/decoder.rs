@@ -53,9 +53,12 @@ pub(crate) fn run(gaussians: usize, steps: usize) -> anyhow::Result<()> {
         // A slab at a time, so that checking the result does not count as the decoder's memory.
         let slabs = (0..SHAPE[0]).map(|x| ops::read(grid.get::<4>(0).swap_dims(2, 3).narrow(0, x, 1)).map(squares));
         losses.push(0.5 * slabs.sum::<Result<f64, _>>()?);
-        norms = (0..5).map(|index| Ok(squares(ops::read(gradients.get::<2>(index))?).sqrt())).collect::<anyhow::Result<_>>()?;
+        norms = (0..5)
+            .map(|index| Ok(squares(ops::read(gradients.get::<2>(index))?).sqrt()))
+            .collect::<anyhow::Result<_>>()?;
     }
-    let line = serde_json::json!({"seconds": seconds, "losses": losses, "peak_device_bytes": null, "gradient_norms": norms});
+    let line =
+        serde_json::json!({"seconds": seconds, "losses": losses, "peak_device_bytes": null, "gradient_norms": norms});
     println!("{line}");
     Ok(())
 }

@@ -31,6 +31,7 @@ enum Kind {
     Text {
         model: &'static str,
     },
+    Decoder,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +71,15 @@ pub(crate) const ALL: &[Job] = &[
     },
     text("TSDAE, MiniLM", "sentence-transformers/all-MiniLM-L6-v2", 12),
     text("TSDAE, bert-base", "google-bert/bert-base-uncased", 7),
+    Job {
+        name: "Gaussian decoder, 25,600 Gaussians",
+        part: Part::Occupancy,
+        peer: "plain PyTorch",
+        batch: 1,
+        warm_up: 1,
+        steps: 4,
+        kind: Kind::Decoder,
+    },
 ];
 
 pub(crate) fn photos(bench: &Bench) -> Result<PathBuf> {
@@ -92,6 +102,14 @@ fn one_of_each_class(bench: &Bench) -> Result<PathBuf> {
     Ok(bench.path("one-batch"))
 }
 
+fn decode(bench: &Bench, side: Side, steps: usize) -> Result<Trace> {
+    let flags = format!("--gaussians 25600 --steps {steps}");
+    match side {
+        Side::Ours => bench.decoder(&flags),
+        Side::Theirs => bench.peer("decoder.py", &flags, "".as_ref()),
+    }
+}
+
 impl Job {
     /// Each side's loss on one batch, from the same weights. It also leaves the model that [`Job::run`] starts from.
     pub(crate) fn losses(&self, bench: &Bench) -> Result<[f64; 2]> {
@@ -110,12 +128,18 @@ impl Job {
             }
             Kind::Text { model } => {
                 let batch = bench.generated("one-batch.txt", |path| text::generate(path, self.batch, 0))?;
-                let flags = format!("--data DATA --model {model} --batch-size {} --noise 0 --dropout 0", self.batch);
+                let flags = format!("--data DATA --batch-size {} --noise 0 --dropout 0 --lr 0", self.batch);
+                // The peer takes the decoder's random weights from the model that this run leaves.
                 [
-                    bench.train(&format!("text {flags} --pooling cls --max-steps 1"), &batch, "run")?,
-                    bench.peer("text.py", &format!("{flags} --steps 1"), &batch)?,
+                    bench.train(
+                        &format!("text {flags} --model {model} --pooling cls --max-steps 1"),
+                        &batch,
+                        "start",
+                    )?,
+                    bench.peer("text.py", &format!("{flags} --model start/model --steps 1"), &batch)?,
                 ]
             }
+            Kind::Decoder => [decode(bench, Side::Ours, 1)?, decode(bench, Side::Theirs, 1)?],
         };
         Ok(traces.map(|trace| trace.losses[0]))
     }
@@ -128,6 +152,7 @@ impl Job {
                 ("image", photos(bench)?, format!("--model start/model --image-size {size}"), ours, theirs)
             }
             Kind::Text { model } => ("text", sentences(bench)?, format!("--model {model}"), "--pooling cls".into(), ""),
+            Kind::Decoder => return decode(bench, side, self.steps),
         };
         let (flags, steps) = (format!("--data DATA --batch-size {} {flags}", self.batch), self.steps);
         match side {

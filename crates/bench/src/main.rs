@@ -2,6 +2,7 @@
 
 mod budgets;
 mod contest;
+mod decoder;
 mod jobs;
 mod limits;
 mod measure;
@@ -56,6 +57,11 @@ struct Options {
     /// Draw `budgets` into this file
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
+    /// Be our side of the decoder's contest, in a process of its own
+    #[arg(long, hide = true, requires = "steps")]
+    gaussians: Option<usize>,
+    #[arg(long, hide = true)]
+    steps: Option<usize>,
     #[arg(long, hide = true, default_value = "lowburn")]
     lowburn: PathBuf,
     #[arg(long, hide = true, default_value = "python")]
@@ -67,6 +73,13 @@ struct Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     let bench = measure::Bench::new(&options)?;
+    if let Some((gaussians, steps)) = options.gaussians.zip(options.steps) {
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(bench.threads)
+            .build()?
+            .install(|| decoder::run(gaussians, steps))?;
+        return Ok(());
+    }
     let (mut results, mut rows) = (Map::new(), Vec::new());
     results.insert("threads".into(), bench.threads.into());
     for job in jobs::ALL.iter().filter(|job| options.parts.contains(&job.part) && job.name.contains(&options.only)) {

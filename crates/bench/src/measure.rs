@@ -111,8 +111,13 @@ impl<'a> Bench<'a> {
         self.trace(python, line, data)
     }
 
+    /// Our Gaussian decoder, with the flags of its peer.
+    pub(crate) fn decoder(&self, line: &str) -> Result<Trace> {
+        self.trace(Command::new(env::current_exe()?), line, path::Path::new(""))
+    }
+
     /// A program that prints its [`Trace`] as its last line.
-    pub(crate) fn trace(&self, command: Command, line: &str, data: &path::Path) -> Result<Trace> {
+    fn trace(&self, command: Command, line: &str, data: &path::Path) -> Result<Trace> {
         let (output, peak_bytes) = self.run(command, line, data)?;
         let trace = serde_json::from_str(output.lines().last().unwrap_or_default()).context("reading its output")?;
         Ok(Trace { peak_bytes, ..trace })

@@ -50,6 +50,12 @@ pub(crate) fn run(bench: &Bench) -> Result<Vec<Growth>> {
                 .train("text --data DATA --model scratch:bert-tiny --batch-size 16 --epochs 1", &data, "run")
                 .map(epoch)
         }),
+        ("The decoder: two threads against one", &|more| {
+            bench.decoder(&format!("--gaussians 25600 --steps 6 --threads {}", 1 + usize::from(more))).map(step)
+        }),
+        ("The decoder: 256,000 Gaussians against 25,600", &|more| {
+            bench.decoder(&format!("--gaussians {} --steps 4", 25_600 * times(more))).map(step)
+        }),
     ];
     println!("| Change | Time | Peak memory |\n|---|---|---|");
     let measure = |&(change, run): &Pair| {

@@ -21,6 +21,8 @@ const LOSS: f64 = 1e-5;
 const STATISTICS: f64 = 1e-4;
 /// A ReLU whose input rounds to the other side of zero changes every gradient before it.
 const GRADIENTS: f64 = 2e-3;
+/// Through 50 layers that adds up. PyTorch's own float32 gradients are up to 4e-2 from these figures.
+const DEEP_GRADIENTS: f64 = 5e-2;
 /// Adam's first steps are near the gradient's sign, which rounding decides where the gradient is near zero.
 const ADAMW_STEPS: f64 = 3e-2;
 
@@ -104,7 +106,7 @@ fn assert_near(what: &str, ours: impl IntoIterator<Item = f64>, theirs: &[f64], 
     assert!(ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_near), "{what}: {ours:?} against {theirs:?}");
 }
 
-fn agrees(architecture: &str) {
+fn agrees(architecture: &str, gradients: f64) {
     let reference = fs::read(fixture(&format!("image/{architecture}.json"))).unwrap();
     let (here, reference): (_, Reference) = (Sandbox::new(), serde_json::from_slice(&reference).unwrap());
     let (before, pictures) = (write_model(&here, &reference), write_pictures(&here));
@@ -128,7 +130,7 @@ fn agrees(architecture: &str) {
             let error = (dot("first") - first).hypot(dot("second") - second) / 2f64.sqrt();
             let tolerance = match (by_adam, name.contains("running_")) {
                 (false, true) => STATISTICS,
-                (false, false) | (true, true) => GRADIENTS,
+                (false, false) | (true, true) => gradients,
                 (true, false) => ADAMW_STEPS,
             };
             assert!(error <= tolerance * norm, "{name} with {flags}: an error of {error} in a change of {norm}");
@@ -138,10 +140,10 @@ fn agrees(architecture: &str) {
 
 #[test]
 fn resnet18_agrees_with_timm() {
-    agrees("resnet18");
+    agrees("resnet18", GRADIENTS);
 }
 
 #[test]
 fn resnet50_agrees_with_timm() {
-    agrees("resnet50");
+    agrees("resnet50", DEEP_GRADIENTS);
 }
