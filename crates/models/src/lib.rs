@@ -42,13 +42,13 @@ pub mod resnet;
 pub mod weights;
 
 pub use burn;
-pub use device::{DeviceChoice, Hardware, Kernels};
+pub use device::{DeviceChoice, Hardware, Kernels, Limits};
 pub use error::{Error, Result};
 pub use params::{Init, Param, Params};
 pub use stage::{Bundle, Cost, Pass, Stage, Tape};
 
 /// Where downloads and tuning results are kept: `LOWBURN_CACHE`, else `lowburn` in the user's cache folder.
-#[cfg(feature = "hub")]
+#[cfg(any(feature = "hub", feature = "gpu"))]
 fn cache_folder() -> std::path::PathBuf {
     let chosen = std::env::var_os("LOWBURN_CACHE").filter(|folder| !folder.is_empty());
     chosen.map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("lowburn"), Into::into)

@@ -141,7 +141,7 @@ impl Param {
         assert_eq!(values.len(), self.elements(), "wrong number of values for `{}`", self.name());
         let mut slots = self.slots();
         slots.value = None;
-        slots.value = Some(Tensor::from_data(TensorData::new(values, [self.elements()]), device));
+        slots.value = Some(ops::upload(TensorData::new(values, [self.elements()]), device));
     }
 
     /// Forgets the gradient, or the proposed state, of a step that is not going to be applied.

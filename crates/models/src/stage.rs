@@ -7,7 +7,10 @@ use burn::{
     tensor::{Device, Tensor},
 };
 
-use crate::ops::Node;
+use crate::{
+    Kernels,
+    ops::{self, Node, cpu::Host},
+};
 
 /// The mode of a forward pass. It is always passed along, never read from a tensor or a global.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +58,25 @@ impl Bundle {
         ranked(self.0.pop().expect("the stage before this one gave too few tensors"))
     }
 
-    /// Moves every tensor to `device`.
+    /// Moves every tensor, which must be plain, to `device`. If a GPU fails, that shows when a result is next read.
     #[must_use]
     pub fn to_device(self, device: &Device) -> Self {
-        self.map(|tensor| tensor.to_device(device))
+        self.map(|tensor| {
+            if ops::kernels(&tensor) == Kernels::of(device) {
+                return tensor.to_device(device);
+            }
+            let shape = tensor.shape();
+            match Kernels::of(device) {
+                Kernels::Cpu => {
+                    let values = ops::read(tensor).unwrap_or_else(|_| vec![f32::NAN; shape.num_elements()]);
+                    Host::from_vec(values, shape).into_tensor()
+                }
+                #[cfg(feature = "gpu")]
+                Kernels::Gpu => ops::gpu::upload(&Host::new(tensor), shape, device),
+                #[cfg(not(feature = "gpu"))]
+                Kernels::Gpu => tensor.to_device(device),
+            }
+        })
     }
 
     /// `change` sees each tensor as rank 1, so it must not look at the shape.

@@ -37,6 +37,17 @@ pub enum Error {
         /// Which number it was.
         what: &'static str,
     },
+    /// A GPU failed, and a leaner plan did not help. No failed step was applied.
+    #[error("the device failed: {cause}. {}; close other programs that use it, and go on with --resume", match saved {
+        Some(step) => format!("The run is saved after step {step}"),
+        None => "Nothing more could be saved, and any earlier checkpoint stands".into(),
+    })]
+    DeviceFailed {
+        /// What the driver said.
+        cause: String,
+        /// The step of the checkpoint that was saved on the way out.
+        saved: Option<u64>,
+    },
     /// The user asked to stop. Training has saved a checkpoint.
     #[error("interrupted")]
     Interrupted,

@@ -1,6 +1,6 @@
 //! The step executor: the gradient of one batch, by whatever micro-batches and recomputation the plan calls for.
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 use lowburn_data::Key;
 use lowburn_models::{Bundle, Hardware, Pass, Stage, ops};
 
@@ -19,8 +19,9 @@ pub(crate) fn differentiate<T: Task>(
     plan: &Plan,
     samples: &[T::Sample],
     key: Key,
-    device: &Device,
+    hardware: &Hardware,
 ) -> Result<Measured> {
+    let device = hardware.device();
     let sizes: Vec<usize> = samples.iter().map(|sample| task.size(sample)).collect();
     let add = |sums: Vec<f64>, weights: Vec<f64>| sums.iter().zip(weights).map(|(sum, weight)| sum + weight).collect();
     let totals = samples.iter().map(|sample| task.weights(sample)).reduce(add).unwrap_or_default();
@@ -29,7 +30,7 @@ pub(crate) fn differentiate<T: Task>(
     while done < samples.len() {
         let (count, actions) = plan.next_micro_batch(task, &sizes[done..]);
         let stages = task.stages(Batch { samples: &samples[done..done + count], totals: &totals, key, device });
-        shares.push(execute(&stages, &actions, device));
+        shares.push(execute(&stages, &actions, hardware));
         done += count;
     }
     let loss = ops::read(Tensor::cat(shares, 0))?.into_iter().map(f64::from).sum();
@@ -37,7 +38,8 @@ pub(crate) fn differentiate<T: Task>(
 }
 
 /// Runs one micro-batch forward and backward, and returns its share of the loss.
-fn execute(stages: &[Stage], actions: &[Action], device: &Device) -> Tensor<1> {
+fn execute(stages: &[Stage], actions: &[Action], hardware: &Hardware) -> Tensor<1> {
+    let device = hardware.device();
     let recorded = actions.iter().filter(|action| matches!(action, Action::Record(_))).count();
     assert_eq!(stages.len(), recorded, "a task must give one cost for each stage");
     let (mut current, mut held, mut tapes) = (Bundle::default(), Vec::new(), Vec::new());
@@ -64,6 +66,7 @@ fn execute(stages: &[Stage], actions: &[Action], device: &Device) -> Tensor<1> {
             }
             Action::Restore => held.pop().expect("a schedule restores what it held").to_device(device),
         };
+        hardware.make_room();
     }
     loss
 }

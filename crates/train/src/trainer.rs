@@ -31,6 +31,8 @@ pub struct Trainer {
     /// The task's own settings, for `config.toml`.
     pub(crate) task_settings: toml::Table,
     budget: Bytes,
+    /// What a GPU could give this process when it was opened, if that is less than the budget.
+    shortage: Option<Bytes>,
     pool: rayon::ThreadPool,
 }
 
@@ -40,13 +42,15 @@ impl Trainer {
         settings.validate()?;
         let hardware = Hardware::open(settings.device)?;
         let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let budget = settings.memory.unwrap_or_else(|| system::free_memory().map_or(FALLBACK_BUDGET, less_margin));
+        let free = if hardware.limits().is_some() { hardware.free_memory().map(Bytes) } else { system::free_memory() };
+        let budget = settings.memory.unwrap_or_else(|| free.map_or(FALLBACK_BUDGET, less_margin));
+        let shortage = available(&hardware).filter(|&available| available < budget);
         (settings.memory, settings.device, settings.threads) = (Some(budget), hardware.choice(), Some(threads));
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();
         let pool =
             pool.map_err(|cause| Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads")))?;
         let (console, task_settings) = (Console::new(false), toml::Table::new());
-        Ok(Self { settings, hardware, console, interrupt: Arc::default(), task_settings, budget, pool })
+        Ok(Self { settings, hardware, console, interrupt: Arc::default(), task_settings, budget, shortage, pool })
     }
 
     /// Writes nothing to standard error.
@@ -83,6 +87,8 @@ impl Trainer {
             let skip = |skipped: Skipped| Logs::mention(self, &skipped, 1);
             task.skipped().try_for_each(skip)?;
             system::settle();
+            self.remarks().for_each(|remark| self.console.note(remark));
+            self.hardware.confine(plan.planned_bytes.0);
             task.load(self.settings.seed, self.hardware.device())?;
             run(&self.inference(&plan, &skip))
         })
@@ -101,12 +107,35 @@ impl Trainer {
     }
 
     pub(crate) fn plan_with(&self, task: &impl Task, optimizer: Option<&Optimizer>) -> Plan {
+        self.plan_within(task, optimizer, self.shortage.unwrap_or(self.budget))
+    }
+
+    /// A plan that takes no more than `room`, else the leanest. It fits if it is within the budget.
+    fn plan_within(&self, task: &impl Task, optimizer: Option<&Optimizer>, room: Bytes) -> Plan {
         let backend = Backend::new(&self.hardware, self.pool.current_num_threads());
-        Plan::new(task, optimizer, self.settings.batch_size, self.budget, backend)
+        Plan::new(task, optimizer, self.settings.batch_size, room, backend).under(self.budget)
+    }
+
+    /// The plan to try after `failed` ran out of memory: one with a quarter less for activations, or with what the
+    /// device has left if that is less still.
+    pub(crate) fn plan_below(&self, task: &impl Task, optimizer: &Optimizer, failed: &Plan) -> Plan {
+        let held = failed.breakdown.weights + failed.breakdown.optimizer;
+        let lower = Bytes(failed.planned_bytes.0 - failed.breakdown.activations.0 / 4);
+        self.plan_within(task, Some(optimizer), available(&self.hardware).map_or(lower, |left| lower.min(left + held)))
+    }
+
+    /// What the user should know of the device.
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let passed_over = self.hardware.passed_over().iter().map(|reason| format!("Not using {reason}"));
+        // Windows would not fail the allocations, but serve them from the host's memory at a fraction of the speed.
+        passed_over.chain(self.shortage.map(|left| {
+            format!("warning: the budget is {}, but the device has only {left} free; planning for that", self.budget)
+        }))
     }
 
     pub(crate) fn describe(&self, outline: &Outline, plan: &Plan) -> String {
-        format!("Plan for {} {} on {}:\n{plan}", outline.samples, outline.unit, self.hardware)
+        let remarks: String = self.remarks().map(|remark| remark + "\n").collect();
+        format!("{remarks}Plan for {} {} on {}:\n{plan}", outline.samples, outline.unit, self.hardware)
     }
 
     pub(crate) fn inference<'a>(&'a self, plan: &Plan, skip: &'a dyn Fn(Skipped) -> Result<()>) -> Inference<'a> {
@@ -122,8 +151,13 @@ impl Trainer {
 
     /// The most memory, of the kind that the budget bounds, that the process has used so far.
     pub(crate) fn peak_memory(&self) -> Bytes {
-        system::peak_memory()
+        self.hardware.peak_memory().map_or_else(system::peak_memory, Bytes)
     }
+}
+
+/// What is free on a GPU, and what this process's context has already taken.
+fn available(hardware: &Hardware) -> Option<Bytes> {
+    Some(Bytes(hardware.free_memory()? + hardware.limits()?.context))
 }
 
 /// Leaves a tenth of what is free to other programs and the file cache, in whole MiB.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use lowburn_data::Key;
-use lowburn_models::{Param, ops};
+use lowburn_models::{Error as ModelError, Param, ops};
 
 use crate::{
     Error, Outline, Plan, Result, Samples, Summary, Task, Trainer,
@@ -43,6 +43,10 @@ pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: 
     let mut run = Run::start(trainer, task, folder, opening)?;
     match run.train() {
         Ok(()) | Err(Error::Interrupted) => run.save()?,
+        Err(Error::Model(ModelError::Device(cause))) => {
+            run.recover();
+            return Err(Error::DeviceFailed { cause, saved: run.save().ok().map(|()| run.state.step) });
+        }
         Err(failure) => return Err(failure),
     }
     if run.state.best.is_none() {
@@ -81,6 +85,7 @@ impl<'a, T: Task> Run<'a, T> {
         let folder = Folder::claim(folder, opening, trainer, &outline)?;
         task.params().unload();
         system::settle();
+        trainer.hardware.confine(plan.planned_bytes.0);
         let state = match folder.checkpoints().load(task.params(), &optimizer.state, device, console)? {
             Some(state) => state.resumed(steps, console)?,
             None => {
@@ -89,6 +94,7 @@ impl<'a, T: Task> Run<'a, T> {
                 State::new(steps)
             }
         };
+        trainer.hardware.finish()?;
         folder.record_settings(trainer, &outline)?;
         let logs = Logs::open(folder.path(), trainer, &state.logs, task.skipped())?;
         let (began, saved_at) = ((state.step, Instant::now()), Instant::now());
@@ -134,6 +140,11 @@ impl<'a, T: Task> Run<'a, T> {
         let measured = if batch.is_empty() { None } else { Some(self.differentiate(&batch, step)?) };
         if let Some(Measured { gradient_norm, .. }) = measured {
             self.optimizer.step(task, settings, step, rate, gradient_norm);
+            // An update that failed half-way must not be saved, as the failure of any other work is.
+            self.trainer.hardware.finish().map_err(|failure| match failure {
+                ModelError::Device(cause) => Error::DeviceFailed { cause, saved: None },
+                other => other.into(),
+            })?;
         }
 
         let mut counts = BTreeMap::<String, u64>::new();
@@ -164,7 +175,13 @@ impl<'a, T: Task> Run<'a, T> {
     /// Leaves the batch's gradient in the parameters, if it is finite.
     fn differentiate(&mut self, batch: &[T::Sample], step: u64) -> Result<Measured> {
         let key = Key::new(self.trainer.settings.seed).named("step").at(step);
-        let measured = step::differentiate(self.task, &self.plan, batch, key, self.trainer.hardware.device())?;
+        let mut last_try = false;
+        let measured = loop {
+            match step::differentiate(self.task, &self.plan, batch, key, &self.trainer.hardware) {
+                Err(Error::Model(ModelError::Device(cause))) if !last_try => last_try = !self.plan_lower(step, &cause),
+                result => break result?,
+            }
+        };
         let what = match (measured.loss.is_finite(), measured.gradient_norm.is_finite()) {
             (true, true) => return Ok(measured),
             (true, false) => "gradient or a running statistic",
@@ -172,6 +189,25 @@ impl<'a, T: Task> Run<'a, T> {
         };
         self.task.params().iter().for_each(Param::discard);
         Err(Error::Diverged { step, what })
+    }
+
+    /// Drops what a failed step left, and takes a leaner plan for the rest of the run. False if there is none.
+    fn plan_lower(&mut self, step: u64, cause: &str) -> bool {
+        self.recover();
+        let plan = self.trainer.plan_below(self.task, &self.optimizer, &self.plan);
+        let leaner = plan.planned_bytes < self.plan.planned_bytes;
+        if leaner {
+            self.trainer.hardware.confine(plan.planned_bytes.0);
+            self.plan = plan;
+        }
+        let planned = self.plan.planned_bytes;
+        self.trainer.console.note(format!("warning: step {step} failed ({cause}); repeating it within {planned}"));
+        leaner
+    }
+
+    fn recover(&self) {
+        self.task.params().iter().for_each(Param::discard);
+        self.trainer.hardware.recover();
     }
 
     fn evaluate_if_due(&mut self) -> Result<()> {

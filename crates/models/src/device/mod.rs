@@ -1,14 +1,23 @@
 //! The one module that names devices. Everything else takes a Burn [`Device`] chosen at run time.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(feature = "gpu")]
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+pub(crate) mod gpu;
+mod hardware;
+mod limits;
+#[cfg(feature = "gpu")]
+mod tuning;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
 use std::{fmt, str::FromStr};
 
 use burn::{backend::DispatchDevice, tensor::Device};
+pub use hardware::Hardware;
+pub use limits::Limits;
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
 
 /// Which device to use, as `--device` spells it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +81,7 @@ impl From<DeviceChoice> for String {
 pub enum Kernels {
     /// Threaded SIMD kernels.
     Cpu,
-    /// CubeCL kernels, and Burn's matmul and convolution.
+    /// CubeCL kernels, and Burn's matmul.
     Gpu,
 }
 
@@ -82,65 +91,29 @@ impl Kernels {
     }
 }
 
-/// A device that is known to work.
+/// What [`Hardware`] asks of a GPU; it documents the methods. A build without a GPU backend has no such type.
+trait Accelerator: fmt::Debug + Sync {
+    fn device(&self) -> Device;
+    fn name(&self) -> &str;
+    fn limits(&self) -> Limits;
+    fn free(&self) -> Option<u64>;
+    fn peak(&self) -> u64;
+    fn confine(&self, bytes: u64);
+    /// Before `bytes` are allocated.
+    fn make_room(&self, bytes: u64);
+    fn finish(&self) -> crate::Result<()>;
+    fn recover(&self);
+}
+
+/// Why a GPU cannot be used, and what the user can do.
 #[derive(Clone, Debug)]
-pub struct Hardware {
-    choice: DeviceChoice,
-    device: Device,
-    description: String,
+struct Missing {
+    cause: String,
+    remedy: String,
 }
 
-impl Hardware {
-    /// The CPU, which is always there.
-    pub fn cpu() -> Self {
-        Self { choice: DeviceChoice::Cpu, device: Device::flex(), description: "CPU".into() }
-    }
-
-    /// Finds the device that `choice` names.
-    pub fn open(choice: DeviceChoice) -> Result<Self> {
-        match choice {
-            DeviceChoice::Auto | DeviceChoice::Cpu => Ok(Self::cpu()),
-            #[cfg(feature = "wgpu")]
-            DeviceChoice::Wgpu => match wgpu::open() {
-                Ok((device, name)) => Ok(Self { choice, device, description: format!("{name} (wgpu)") }),
-                Err(cause) => Err(Error::NoDevice {
-                    device: choice.to_string(),
-                    cause,
-                    remedy: "install your card's driver, or use --device cpu".into(),
-                }),
-            },
-            _ => Err(Error::NoDevice {
-                device: choice.to_string(),
-                cause: "this build has no GPU backend".into(),
-                remedy: "use --device cpu".into(),
-            }),
-        }
-    }
-
-    /// The backends that this build holds, as `--device` spells them.
-    pub fn backends() -> Vec<&'static str> {
-        let all = [("cpu", true), ("wgpu", cfg!(feature = "wgpu")), ("cuda", cfg!(feature = "cuda"))];
-        all.into_iter().filter_map(|(name, built)| built.then_some(name)).collect()
-    }
-
-    /// The choice that names this device; never [`DeviceChoice::Auto`].
-    pub fn choice(&self) -> DeviceChoice {
-        self.choice
-    }
-
-    /// The device to make tensors on.
-    pub fn device(&self) -> &Device {
-        &self.device
-    }
-
-    /// The kernels that it runs.
-    pub fn kernels(&self) -> Kernels {
-        Kernels::of(&self.device)
-    }
-}
-
-impl fmt::Display for Hardware {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.description)
+impl Missing {
+    fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into() }
     }
 }

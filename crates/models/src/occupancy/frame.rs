@@ -72,7 +72,7 @@ impl<'a> Rig<'a> {
         let any = self.slots().flatten().next().map_or(&[][..], |camera| camera.pixels);
         let images: Vec<_> = self.slots().map(|camera| camera.map_or(any, |camera| camera.pixels)).collect();
         let backbone = crate::resnet::Config { mean, deviation, ..crate::resnet::Config::new(backbone) };
-        Tensor::from_data(backbone.normalise(&images, [height, width]), device)
+        crate::ops::upload(backbone.normalise(&images, [height, width]), device)
     }
 
     /// A camera's projection onto an image that spans 0 to 1 both ways.

@@ -85,5 +85,5 @@ impl Lattice {
 pub(super) fn rows<const N: usize>(rows: impl IntoIterator<Item = [f32; N]>, device: &Device) -> Tensor<2> {
     let rows: Vec<[f32; N]> = rows.into_iter().collect();
     let shape = [rows.len(), N];
-    Tensor::from_data(TensorData::new(rows.into_flattened(), shape), device)
+    crate::ops::upload(TensorData::new(rows.into_flattened(), shape), device)
 }

@@ -204,7 +204,7 @@ impl Network {
             let mut logits =
                 on_host(logits).unwrap_or_else(|_| Host::from_vec(vec![f32::NAN; dims.iter().product()], dims));
             sum += loss::differentiate(&mut logits, self.config.grid.shape, self.labels(frame), factors);
-            gradients.push(tape.backward(logits.into_tensor::<4>().to_device(&device).into()).pop::<2>());
+            gradients.push(tape.backward(Bundle::from(logits.into_tensor::<4>()).to_device(&device)).pop::<2>());
         }
         let (loss, gradient) =
             (Tensor::from_data(TensorData::new(vec![sum as f32], [1]), &device), Tensor::cat(gradients, 0));

@@ -32,7 +32,7 @@ pub(crate) mod splat;
 pub(crate) mod testing;
 pub(crate) mod upsample;
 
-use burn::tensor::Tensor;
+use burn::tensor::{Device, Tensor, TensorData};
 pub use linear::Linear;
 pub(crate) use node::Node;
 pub use update::{Moments, Update, gradient_norm, weights_are_finite};
@@ -74,5 +74,19 @@ pub(crate) fn kernels<const D: usize>(tensor: &Tensor<D>) -> Kernels {
 
 /// Brings a tensor's elements to the host. On a GPU this is where a failure of the work behind it shows.
 pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
+    #[cfg(feature = "gpu")]
+    if kernels(&tensor) == Kernels::Gpu {
+        return gpu::read(tensor.without_autodiff());
+    }
     tensor.try_into_vec_as().map_err(|cause| Error::Device(cause.to_string()))
+}
+
+/// Makes a plain tensor of `data`, which holds `f32`. Unlike `Tensor::from_data`, it takes no more of a GPU's memory
+/// than the elements do.
+pub fn upload<const D: usize>(data: TensorData, device: &Device) -> Tensor<D> {
+    #[cfg(feature = "gpu")]
+    if let (Kernels::Gpu, Ok(values)) = (Kernels::of(device), data.as_slice()) {
+        return gpu::upload(values, data.shape().clone(), device);
+    }
+    Tensor::from_data(data, device)
 }

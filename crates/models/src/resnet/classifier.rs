@@ -7,7 +7,7 @@ use burn::tensor::{Device, Int, Tensor, TensorData, activation::log_softmax};
 use super::{Backbone, Config};
 use crate::{
     Bundle, Cost, Params, Pass, Result, Stage,
-    ops::{Linear, Node},
+    ops::{Linear, Node, upload},
     weights::{self, Source},
 };
 
@@ -82,7 +82,7 @@ impl Classifier {
     pub fn stages<'a>(&'a self, images: Vec<&'a [u8]>, device: &'a Device) -> Vec<Stage<'a>> {
         let live = |pass: Pass| self.live_norm && pass.trains();
         let stem = Stage::new(move |_, pass| {
-            let images = Tensor::from_data(self.config.normalise(&images, [self.config.image_size; 2]), device);
+            let images = upload(self.config.normalise(&images, [self.config.image_size; 2]), device);
             self.backbone.stem.forward(images, live(pass), pass)
         });
         let blocks = self.backbone.groups.iter().flatten();

@@ -1,7 +1,7 @@
 //! What the planner assumes of each backend: its fixed overhead, and what makes a step slow there.
 
 use lowburn_data::Bytes;
-use lowburn_models::{Hardware, Kernels};
+use lowburn_models::{Hardware, Kernels, Limits};
 
 use super::chain::Prices;
 use crate::system;
@@ -10,6 +10,10 @@ use crate::system;
 const PROCESS: Bytes = Bytes::mib(40);
 /// Stacks, heaps and packing buffers of a kernel thread and a decoding thread.
 const THREAD: Bytes = Bytes::mib(5);
+/// On the host: a GPU's driver, its kernel compiler and the buffers for transfers.
+const GPU_DRIVER: Bytes = Bytes::mib(768);
+/// The tensors of one stage that may each leave half a block unused.
+const ODD_TENSORS: u64 = 8;
 
 /// A device and a thread count, as numbers.
 #[derive(Clone, Copy, Debug)]
@@ -18,25 +22,49 @@ pub(crate) struct Backend {
     pub(crate) threads: usize,
     /// What the process takes on the host before it holds any data or tensor.
     pub(crate) host_overhead: Bytes,
-    /// The same on a GPU.
-    pub(crate) device_overhead: Bytes,
     /// The largest single tensor.
     pub(crate) largest_buffer: u64,
     pub(crate) prices: Prices,
     /// Reading one weight and adding to its gradient once, which every micro-batch pays, in floating-point operations.
     pub(crate) weight_price: f64,
+    gpu: Option<Limits>,
 }
 
 impl Backend {
     pub(crate) fn new(hardware: &Hardware, threads: usize) -> Self {
-        Self {
+        let cpu = Self {
             kernels: hardware.kernels(),
             threads,
             host_overhead: PROCESS + system::ALLOCATOR_SLACK + THREAD * threads,
-            device_overhead: Bytes(0),
             largest_buffer: u64::MAX,
             prices: Prices { stage: 2e7, parked_byte: None },
             weight_price: 150.0,
-        }
+            gpu: None,
+        };
+        // A small card, by its data sheet: 3 TFLOPS, 200 GB/s, 2 GB/s to the host and back, 1 ms of launches a stage.
+        hardware.limits().map_or(cpu, |limits| Self {
+            host_overhead: cpu.host_overhead + GPU_DRIVER,
+            largest_buffer: limits.largest_buffer,
+            prices: Prices { stage: 3e9, parked_byte: Some(3000.0) },
+            weight_price: 400.0,
+            gpu: Some(limits),
+            ..cpu
+        })
+    }
+
+    /// What the budget pays for besides tensors, when those of `stages` stages peak at `activations`.
+    pub(crate) fn overhead(&self, activations: u64, stages: usize) -> Bytes {
+        let Some(gpu) = self.gpu else { return self.host_overhead };
+        let gaps = match gpu.block {
+            0 => activations / 32,
+            // Tensors that fill just over half a block waste the most. Each size also leaves its last block part empty.
+            block => activations.min(stages as u64 * ODD_TENSORS * block / 2) + 4 * block,
+        };
+        Bytes(gpu.context + gpu.workspace + gpu.spare + gaps)
+    }
+
+    /// What a tensor of `bytes` takes.
+    pub(crate) fn footprint(&self, bytes: Bytes) -> Bytes {
+        self.gpu.map_or(bytes, |gpu| Bytes(gpu.footprint(bytes.0)))
     }
 }

@@ -60,7 +60,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Breakdown {
-    /// The program, its threads and its allocator; on a GPU, the driver's context and the pool's slack.
+    /// The program, its threads and its allocator; on a GPU, the driver's context, kernels' scratch and the pool's slack.
     pub overhead: Bytes,
     /// The model's parameters.
     pub weights: Bytes,
@@ -115,20 +115,27 @@ impl Plan {
             + allowance.bytes(outline.sample_bytes, outline.scratch_bytes)
             + outline.sample_bytes * batch_size;
         let on_host = backend.kernels == Kernels::Cpu;
+        let size = |params: &Params| params.iter().map(|param| backend.footprint(bytes(param))).sum::<Bytes>();
         let fixed = Breakdown {
-            overhead: if on_host { backend.host_overhead } else { backend.device_overhead },
-            weights: size(params.iter()),
-            gradients: optimizer.map_or(Bytes(0), |_| size(params.iter())),
-            optimizer: optimizer.map_or(Bytes(0), |optimizer| size(optimizer.state.iter())),
+            overhead: Bytes(0),
+            weights: size(params),
+            gradients: optimizer.map_or(Bytes(0), |_| size(params)),
+            optimizer: optimizer.map_or(Bytes(0), |optimizer| size(&optimizer.state)),
             data: if on_host { data } else { Bytes(0) },
             activations: Bytes(0),
         };
         // A PyTorch checkpoint is read a whole tensor at a time, beside its converted copy. In training the gradients,
         // which do not exist yet, leave room for that.
         let loading = if optimizer.is_none() && on_host { largest(params) } else { Bytes(0) };
-        let breakdown = |candidate: &Candidate| Breakdown { activations: Bytes(candidate.peak).max(loading), ..fixed };
-
         let costs = |count: usize| task.costs(&vec![outline.largest_size; count], backend.kernels);
+        let stages = costs(1).len();
+        let breakdown = |candidate: &Candidate| Breakdown {
+            overhead: backend.overhead(candidate.peak, stages),
+            activations: Bytes(candidate.peak).max(loading),
+            ..fixed
+        };
+
+        let holds_weights = largest(params).0 <= backend.largest_buffer;
         let splits = outline.independent || optimizer.is_none();
         let pass = backend.weight_price * (fixed.weights.0 / 4) as f64;
         let mut candidates = Vec::new();
@@ -136,7 +143,7 @@ impl Plan {
             let (costs, passes) = (costs(micro_batch), batch_size.div_ceil(micro_batch) as f64);
             let candidate = |peak, time: f64| {
                 // A tensor that no buffer can hold fits no budget.
-                let peak = if backend.holds(&costs) { peak } else { u64::MAX };
+                let peak = if holds_weights && backend.holds(&costs) { peak } else { u64::MAX };
                 Candidate { micro_batch, peak, time: time * batch_size as f64 / micro_batch as f64 + passes * pass }
             };
             if optimizer.is_some() {
@@ -165,7 +172,7 @@ impl Plan {
         let actions = if optimizer.is_some() { chain::schedule(&costs, backend.prices, best.peak) } else { Vec::new() };
         let again = costs.iter().enumerate().filter(|(stage, _)| actions.contains(&Action::Forward(*stage)));
         let mut advice = outline.advice;
-        if optimizer.is_some_and(|optimizer| size(optimizer.state.iter()) > fixed.weights) {
+        if optimizer.is_some_and(|optimizer| size(&optimizer.state) > fixed.weights) {
             advice.push("--optimizer sgd".into());
         }
         Self {
@@ -177,7 +184,9 @@ impl Plan {
             micro_batch: best.micro_batch,
             breakdown: breakdown(best),
             host_bytes: (!on_host).then(|| {
-                backend.host_overhead + data + outline.staging_bytes + largest(params) * 2 + parked(&costs, &actions)
+                // The samples on their way to the device: a float for each byte at most.
+                let inputs = outline.sample_bytes * best.micro_batch * size_of::<f32>() + outline.staging_bytes;
+                backend.host_overhead + data + inputs + largest(params) * 2 + parked(&costs, &actions)
             }),
             recomputed: again.map(|(_, cost)| cost.name.clone()).collect(),
             relative_time: best.time / least_time(&|_| true).unwrap_or(best.time),
@@ -186,6 +195,11 @@ impl Plan {
             allowance,
             limit: best.peak,
         }
+    }
+
+    /// Takes a plan that was made for less than `budget` as the plan for `budget`.
+    pub(crate) fn under(self, budget: Bytes) -> Self {
+        Self { fits: self.fits || self.planned_bytes <= budget, budget_bytes: budget, ..self }
     }
 
     /// How many of the samples of `sizes` to run next, and how. Samples below the worst case leave room, which goes
@@ -211,12 +225,12 @@ fn micro_batches(batch: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(batch), move |&size| (size > 1).then(|| batch.div_ceil(batch.div_ceil(size - 1))))
 }
 
-fn size<'a>(params: impl Iterator<Item = &'a Param>) -> Bytes {
-    params.map(|param| Bytes(size_of::<f32>() as u64) * param.elements()).sum()
+fn bytes(param: &Param) -> Bytes {
+    Bytes(size_of::<f32>() as u64) * param.elements()
 }
 
 fn largest(params: &Params) -> Bytes {
-    params.iter().map(|param| size([param].into_iter())).max().unwrap_or_default()
+    params.iter().map(bytes).max().unwrap_or_default()
 }
 
 /// A bound on the bytes that wait on the host at one time.

@@ -6,7 +6,7 @@ use lowburn_data::Bytes;
 use serde::{Serialize, Serializer};
 
 use super::{FORMAT_VERSION, Folder, State, write_json};
-use crate::{Error, Outline, Plan, Result, Scores, Trainer};
+use crate::{Error, Outline, Plan, Result, Scores, Trainer, system};
 
 /// What a run came to, as in its `summary.json`.
 #[derive(Clone, Debug, Serialize)]
@@ -62,6 +62,9 @@ pub struct Memory {
     pub planned_bytes: Bytes,
     /// The measured peak.
     pub peak_bytes: Bytes,
+    /// On a GPU, the process's peak resident memory on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_peak_bytes: Option<Bytes>,
 }
 
 fn values<S: Serializer>(scores: &Option<Scores>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -91,6 +94,7 @@ impl Folder {
                 budget_bytes: plan.budget_bytes,
                 planned_bytes: plan.planned_bytes,
                 peak_bytes: trainer.peak_memory(),
+                host_peak_bytes: plan.host_bytes.map(|_| system::peak_memory()),
             },
             model_step: state.best.as_ref().map_or(state.step, |best| best.step),
             eval: state.best.as_ref().map(|best| best.scores.clone()),

@@ -1,5 +1,7 @@
 //! The `lowburn` binary, as users run it. One test program holds all of it, since each would have to link Burn.
 
+#[cfg(feature = "wgpu")]
+mod gpu;
 mod harness;
 mod promises;
 

@@ -1,3 +1,265 @@
-//! Convolution on a GPU, by Burn's kernels.
+//! Convolution on a GPU: Burn's matmul, on the patches of a slice of the output's pixels at a time.
+//!
+//! Burn's own convolution is not used. Its tuner runs candidates whose scratch grows with the batch, it has only a
+//! direct kernel for a card without tensor cores, and it could not read its input through a norm.
 
-pub(super) use super::reference::{filter_gradient, forward, input_gradient};
+use std::ops::Range;
+
+use burn::tensor::Tensor;
+use cubecl::prelude::*;
+
+use super::Window;
+use crate::ops::{
+    gpu::{Buffer, EDGE, Grid, Matrix, Products, launch},
+    norm::{Norm, gpu::relu},
+};
+
+pub(super) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
+    let (dims, x) = (x.dims(), Buffer::new(x));
+    Patches::new(dims, window, Products::beside(&x)).forward(&x, activation, filters)
+}
+
+pub(super) fn input_gradient(
+    gradient: Tensor<4>,
+    filters: Tensor<4>,
+    window: Window,
+    dims: [usize; 4],
+    onto: Option<Tensor<4>>,
+) -> Tensor<4> {
+    let gradient = Buffer::new(gradient);
+    Patches::new(dims, window, Products::beside(&gradient)).input_gradient(&gradient, filters, onto)
+}
+
+pub(super) fn filter_gradient(
+    x: Tensor<4>,
+    activation: Option<&Norm>,
+    gradient: Tensor<4>,
+    window: Window,
+    onto: Tensor<4>,
+) -> Tensor<4> {
+    let (dims, x) = (x.dims(), Buffer::new(x));
+    Patches::new(dims, window, Products::beside(&x)).filter_gradient(&x, activation, gradient, onto)
+}
+
+/// An input seen as a matrix: a row for each pixel of the output, which holds all that its window covers.
+struct Patches {
+    input: [usize; 4],
+    window: Window,
+    /// The matrix's rows and columns.
+    pixels: usize,
+    width: usize,
+    products: Products,
+}
+
+impl Patches {
+    fn new(input: [usize; 4], window: Window, products: Products) -> Self {
+        let (pixels, width) = (window.output(input, 1).iter().product(), window.size * window.size * input[3]);
+        Self { input, window, pixels, width, products }
+    }
+
+    fn forward(mut self, x: &Buffer, activation: Option<&Norm>, filters: Tensor<4>) -> Tensor<4> {
+        let channels = filters.dims()[0];
+        let filters = Matrix::of(&Buffer::new(filters), self.width).transposed();
+        let out = x.unwritten(self.window.output(self.input, channels));
+        self.each_slice(x, activation, |products, rows, patches| {
+            products.multiply(&patches, &filters, &out.part(rows.start * channels, [rows.len(), channels]), false);
+        });
+        out.into_tensor()
+    }
+
+    fn filter_gradient(mut self, x: &Buffer, norm: Option<&Norm>, gradient: Tensor<4>, onto: Tensor<4>) -> Tensor<4> {
+        let (channels, gradient, sum) = (gradient.dims()[3], Buffer::new(gradient), Buffer::owned(onto));
+        self.each_slice(x, norm, |products, rows, patches| {
+            products.multiply(&rows_of(&gradient, rows, channels).transposed(), &patches, &sum, true);
+        });
+        sum.into_tensor()
+    }
+
+    fn input_gradient(mut self, gradient: &Buffer, filters: Tensor<4>, onto: Option<Tensor<4>>) -> Tensor<4> {
+        let (channels, filters) = (filters.dims()[0], Matrix::of(&Buffer::new(filters), self.width));
+        let (adds, onto) = (onto.is_some(), onto.map(Buffer::owned));
+        if self.is_pointwise() {
+            let out = onto.unwrap_or_else(|| gradient.unwritten(self.input));
+            self.products.multiply(&Matrix::of(gradient, channels), &filters, &out, adds);
+            return out.into_tensor();
+        }
+        let out = onto.unwrap_or_else(|| gradient.zeros(self.input));
+        for (rows, patches) in self.slices(gradient) {
+            self.products.multiply(&rows_of(gradient, rows.clone(), channels), &filters, &patches, false);
+            let reach = self.reach(&rows);
+            let slice = self.slice(&rows);
+            launch!(Grid::units(&out, reach.len()), spread(patches.arg(), out.arg(), slice, reach.start, reach.end));
+        }
+        out.into_tensor()
+    }
+
+    /// Whether the input is its own matrix of patches.
+    fn is_pointwise(&self) -> bool {
+        self.window == Window { size: 1, stride: 1 }
+    }
+
+    /// Each slice's rows, and room for its patches. The room is the same for all.
+    fn slices(&self, beside: &Buffer) -> impl Iterator<Item = (Range<usize>, Buffer)> + use<> {
+        let (pixels, width) = (self.pixels, self.width);
+        let step = 1 << (self.products.tile / width).max(EDGE).ilog2();
+        let room = beside.unwritten([pixels.min(step) * width]);
+        (0..pixels).step_by(step).map(move |first| {
+            let rows = first..pixels.min(first + step);
+            (rows.clone(), room.part(0, [rows.len(), width]))
+        })
+    }
+
+    fn each_slice(
+        &mut self,
+        x: &Buffer,
+        norm: Option<&Norm>,
+        mut work: impl FnMut(&mut Products, Range<usize>, Matrix),
+    ) {
+        if self.is_pointwise() && norm.is_none() {
+            return work(&mut self.products, 0..self.pixels, Matrix::of(x, self.width));
+        }
+        // Without a norm the kernel binds the input in its place, and does not read it.
+        let [scale, shift] = norm.map_or([x.clone(), x.clone()], |norm| [&norm.scale, &norm.shift].map(Buffer::of));
+        for (rows, patches) in self.slices(x) {
+            launch!(
+                Grid::units(x, rows.len() * self.input[3]),
+                gather(x.arg(), scale.arg(), shift.arg(), patches.arg(), self.slice(&rows), norm.is_some())
+            );
+            work(&mut self.products, rows, Matrix::of(&patches, self.width));
+        }
+    }
+
+    /// The elements of the input, in whole lines, that the windows of `rows` cover.
+    fn reach(&self, rows: &Range<usize>) -> Range<usize> {
+        let ([_, height, width, channels], [_, down, across, _]) = (self.input, self.window.output(self.input, 1));
+        let line = |pixel: usize, past: usize| {
+            let (image, y) = (pixel / across / down, pixel / across % down);
+            image * height + (y * self.window.stride + past).saturating_sub(self.window.padding()).min(height)
+        };
+        line(rows.start, 0) * width * channels..line(rows.end - 1, self.window.size) * width * channels
+    }
+
+    fn slice(&self, rows: &Range<usize>) -> SliceLaunch {
+        let ([_, height, width, channels], [_, down, across, _]) = (self.input, self.window.output(self.input, 1));
+        let Window { size, stride } = self.window;
+        SliceLaunch::new(height, width, channels, down, across, size, stride, rows.start, rows.end)
+    }
+}
+
+fn rows_of(buffer: &Buffer, rows: Range<usize>, width: usize) -> Matrix {
+    Matrix::of(&buffer.part(rows.start * width, [rows.len() * width]), width)
+}
+
+/// The pixels `first..end` of an output of `down` by `across` for each image, and the input and window behind them.
+#[derive(CubeType, CubeLaunch)]
+struct Slice {
+    height: usize,
+    width: usize,
+    channels: usize,
+    down: usize,
+    across: usize,
+    size: usize,
+    stride: usize,
+    first: usize,
+    end: usize,
+}
+
+/// A unit copies one channel of one window. Coordinates count from the corner of the padding.
+#[cube(launch)]
+fn gather(x: &[f32], scale: &[f32], shift: &[f32], patches: &mut [f32], slice: &Slice, #[comptime] activated: bool) {
+    let (row, c) = (ABSOLUTE_POS / slice.channels, ABSOLUTE_POS % slice.channels);
+    let pixel = slice.first + row;
+    if pixel < slice.end {
+        let (line, padding) = (pixel / slice.across, slice.size / 2);
+        let (image, top, left) =
+            (line / slice.down, line % slice.down * slice.stride, pixel % slice.across * slice.stride);
+        let mut at = row * slice.size * slice.size * slice.channels + c;
+        for down in top..top + slice.size {
+            for across in left..left + slice.size {
+                let mut value = 0.0f32;
+                if down >= padding
+                    && down < slice.height + padding
+                    && across >= padding
+                    && across < slice.width + padding
+                {
+                    value = x[((image * slice.height + down - padding) * slice.width + across - padding)
+                        * slice.channels
+                        + c];
+                    if activated {
+                        value = relu(value * scale[c] + shift[c]);
+                    }
+                }
+                patches[at] = value;
+                at += slice.channels;
+            }
+        }
+    }
+}
+
+/// The transpose of [`gather`]: each element `from..to` of the input adds up its places in the slice's patches.
+#[cube(launch)]
+fn spread(patches: &[f32], out: &mut [f32], slice: &Slice, from: usize, to: usize) {
+    let at = from + ABSOLUTE_POS;
+    if at < to {
+        let (place, c, padding) = (at / slice.channels, at % slice.channels, slice.size / 2);
+        let line = place / slice.width;
+        let (image, down, across) = (line / slice.height, line % slice.height + padding, place % slice.width + padding);
+        let mut sum = 0.0f32;
+        for y in first_window(down, slice)..min(down / slice.stride + 1, slice.down) {
+            for x in first_window(across, slice)..min(across / slice.stride + 1, slice.across) {
+                let pixel = (image * slice.down + y) * slice.across + x;
+                if pixel >= slice.first && pixel < slice.end {
+                    let tap = (down - y * slice.stride) * slice.size + across - x * slice.stride;
+                    sum += patches[((pixel - slice.first) * slice.size * slice.size + tap) * slice.channels + c];
+                }
+            }
+        }
+        out[at] += sum;
+    }
+}
+
+/// The first window along a side that covers `position`.
+#[cube]
+fn first_window(position: usize, slice: &Slice) -> usize {
+    (max(position + slice.stride, slice.size) - slice.size) / slice.stride
+}
+
+#[cfg(all(test, feature = "wgpu"))]
+mod tests {
+    use burn::tensor::Device;
+
+    use super::{Buffer, EDGE, Norm, Patches, Products, Window};
+    use crate::ops::{
+        conv::reference,
+        testing::{assert_close, gpu, random},
+    };
+
+    #[test]
+    fn slices_that_cut_through_images_match_the_reference() {
+        for (size, stride, fused) in [(3, 1, true), (3, 2, false), (1, 2, true), (1, 1, false)] {
+            let (dims, window) = ([5, 17, 14, 72], Window { size, stride });
+            let tensors = |device: &Device| {
+                let shapes = [(1, dims), (2, [8, size, size, dims[3]]), (3, window.output(dims, 8))];
+                (shapes.map(|(key, shape)| random(key, shape, device)), fused.then(|| Norm::random(4, dims[3], device)))
+            };
+            let patches = || {
+                let mut products = Products::beside(&Buffer::on(&gpu(), [1]));
+                products.tile = EDGE * EDGE;
+                Patches::new(dims, window, products)
+            };
+            let ([x, filters, gradient], norm) = tensors(&gpu());
+            let found = [
+                patches().forward(&Buffer::of(&x), norm.as_ref(), filters.clone()),
+                patches().input_gradient(&Buffer::of(&gradient), filters.clone(), fused.then(|| x.clone())),
+                patches().filter_gradient(&Buffer::of(&x), norm.as_ref(), gradient, filters),
+            ];
+            let ([x, filters, gradient], norm) = tensors(&Device::flex());
+            let expected = [
+                reference::forward(x.clone(), norm.as_ref(), filters.clone(), window),
+                reference::input_gradient(gradient.clone(), filters.clone(), window, dims, fused.then(|| x.clone())),
+                reference::filter_gradient(x, norm.as_ref(), gradient, window, filters),
+            ];
+            found.into_iter().zip(expected).for_each(|(found, expected)| assert_close(found, expected, 1e-5));
+        }
+    }
+}

@@ -8,17 +8,27 @@
 //! - Sizes are run-time scalars. Only flags are `#[comptime]`, so a new shape compiles nothing.
 //! - A unit loops fewer than 65,535 times in all, which is where Mesa's software adapter silently stops.
 
+mod matmul;
+mod plain;
 #[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod row;
 mod sums;
+mod transfer;
 
-use burn::tensor::{DType, Shape, Tensor};
-use burn_cubecl::{Cube, tensor::CubeTensor};
+use burn::{
+    backend::DispatchDevice,
+    tensor::{DType, Device, Shape, Tensor},
+};
+use burn_cubecl::{Cube, CubeDevice, tensor::CubeTensor};
 use cubecl::{
     CubeCount, CubeDim, calculate_cube_count_elemwise, client::Client, prelude::BufferArg, server::Handle,
     std::tensor::copy_into,
 };
+pub(crate) use matmul::{EDGE, Matrix, Products, tile, workspace};
 pub(crate) use sums::{column_sums, parts};
+pub(crate) use transfer::{read, upload};
+
+use crate::device::gpu::Gpu;
 
 /// The units of a cube in [`Grid::units`].
 const CUBE: u32 = 256;
@@ -53,8 +63,38 @@ impl Buffer {
 
     /// A buffer on the same device, for a kernel that writes every element before it reads any.
     pub(crate) fn unwritten(&self, shape: impl Into<Shape>) -> Self {
-        let shape = shape.into();
-        self.sibling(self.0.client.empty(shape.num_elements().max(1) * ELEMENT), shape, DType::F32)
+        Self::allocate(self.0.client.clone(), self.0.device.clone(), shape.into())
+    }
+
+    /// As [`Buffer::unwritten`], on `device`.
+    pub(crate) fn on(device: &Device, shape: impl Into<Shape>) -> Self {
+        let DispatchDevice::Cube(device) = device.clone().inner().as_dispatch().clone() else {
+            panic!("GPU kernels take plain tensors on a GPU")
+        };
+        Self::allocate(device.client(), device, shape.into())
+    }
+
+    /// Zeros on the same device. Burn's own would have padded rows on CUDA.
+    pub(crate) fn zeros(&self, shape: impl Into<Shape>) -> Self {
+        let zeros = self.unwritten(shape);
+        sums::clear(&zeros);
+        zeros
+    }
+
+    /// The elements from `start` on, in `shape`, not copied. `start` must be a multiple of [`EDGE`].
+    pub(crate) fn part(&self, start: usize, shape: impl Into<Shape>) -> Self {
+        let (shape, handle) = (shape.into(), self.0.handle.clone().offset_start((start * ELEMENT) as u64));
+        let excess = handle.size_in_used() - (shape.num_elements() * ELEMENT) as u64;
+        self.sibling(handle.offset_end(excess), shape, DType::F32)
+    }
+
+    fn allocate(client: Client, device: CubeDevice, shape: Shape) -> Self {
+        let bytes = shape.num_elements().max(1) * ELEMENT;
+        if let Some(gpu) = Gpu::of(&device) {
+            gpu.expect(bytes as u64);
+        }
+        let handle = client.empty(bytes);
+        Self(CubeTensor::new_contiguous(client, device, shape, handle, DType::F32))
     }
 
     /// Uploads a table of indices to the same device. A kernel takes it as `&[u32]`.

@@ -23,6 +23,17 @@ pub(crate) fn column_sums(x: &Buffer, width: usize) -> Buffer {
     if parts == 1 { sums } else { column_sums(&sums, width) }
 }
 
+pub(super) fn clear(sums: &Buffer) {
+    launch!(Grid::each(sums), write_zeros(sums.arg()));
+}
+
+#[cube(launch)]
+fn write_zeros(sums: &mut [f32]) {
+    if ABSOLUTE_POS < sums.len() {
+        sums[ABSOLUTE_POS] = 0.0;
+    }
+}
+
 #[cube(launch)]
 fn add_rows(x: &[f32], sums: &mut [f32], len: usize) {
     if ABSOLUTE_POS < sums.len() {

@@ -41,6 +41,8 @@ impl Case for Live {
 }
 
 promises!(Live);
+#[cfg(feature = "wgpu")]
+crate::gpu::checks!(Live);
 
 /// Frozen BatchNorm: a tight budget splits the batch.
 mod frozen {

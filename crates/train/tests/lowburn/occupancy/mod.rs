@@ -49,3 +49,5 @@ impl Case for Streets {
 }
 
 promises!(Streets);
+#[cfg(feature = "wgpu")]
+crate::gpu::checks!(Streets);

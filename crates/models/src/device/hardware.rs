@@ -1,0 +1,136 @@
+//! Finds the device that was asked for, and answers for its memory.
+
+use std::fmt;
+
+use burn::tensor::Device;
+
+use super::{Accelerator, DeviceChoice, Kernels, Limits, Missing};
+use crate::{Error, Result};
+
+/// A device that is known to work.
+#[derive(Clone, Debug)]
+pub struct Hardware {
+    choice: DeviceChoice,
+    device: Device,
+    gpu: Option<&'static dyn Accelerator>,
+    passed_over: Vec<String>,
+}
+
+impl Hardware {
+    /// The CPU, which is always there.
+    pub fn cpu() -> Self {
+        Self { choice: DeviceChoice::Cpu, device: Device::flex(), gpu: None, passed_over: Vec::new() }
+    }
+
+    /// Finds the device that `choice` names. A GPU counts as found once a test kernel has run on it.
+    ///
+    /// Call it before anything else uses a GPU through Burn: it sets CubeCL up for the whole process.
+    pub fn open(choice: DeviceChoice) -> Result<Self> {
+        match choice {
+            DeviceChoice::Cpu => Ok(Self::cpu()),
+            DeviceChoice::Auto => Ok(Self::best()),
+            _ => Self::open_gpu(choice, true).map_err(|Missing { cause, remedy }| Error::NoDevice {
+                device: choice.to_string(),
+                cause,
+                remedy: format!("{remedy}, or use --device cpu"),
+            }),
+        }
+    }
+
+    fn best() -> Self {
+        let mut passed_over = Vec::new();
+        let gpus = [("cuda", DeviceChoice::Cuda(0)), ("wgpu", DeviceChoice::Wgpu)];
+        for (name, choice) in gpus.into_iter().filter(|(name, _)| Self::backends().contains(name)) {
+            match Self::open_gpu(choice, false) {
+                Ok(found) => return Self { passed_over, ..found },
+                Err(Missing { cause, remedy }) => passed_over.push(format!("{name}: {cause}; to use it, {remedy}")),
+            }
+        }
+        if passed_over.is_empty() {
+            passed_over.push("a GPU: this build has neither the `cuda` nor the `wgpu` feature".into());
+        }
+        Self { passed_over, ..Self::cpu() }
+    }
+
+    #[cfg_attr(not(feature = "wgpu"), allow(unused_variables))]
+    fn open_gpu(choice: DeviceChoice, software: bool) -> Result<Self, Missing> {
+        let gpu: Result<&dyn Accelerator, Missing> = match choice {
+            #[cfg(feature = "cuda")]
+            DeviceChoice::Cuda(index) => super::cuda::open(index).map(|gpu| gpu as _),
+            #[cfg(feature = "wgpu")]
+            DeviceChoice::Wgpu => super::wgpu::open(software).map(|gpu| gpu as _),
+            _ => {
+                let feature = if choice == DeviceChoice::Wgpu { "wgpu" } else { "cuda" };
+                Err(Missing::new("this build lacks that backend", format!("build with --features {feature},autotune")))
+            }
+        };
+        gpu.map(|gpu| Self { choice, device: gpu.device(), gpu: Some(gpu), passed_over: Vec::new() })
+    }
+
+    /// The backends that this build holds, as `--device` spells them.
+    pub fn backends() -> Vec<&'static str> {
+        let all = [("cpu", true), ("wgpu", cfg!(feature = "wgpu")), ("cuda", cfg!(feature = "cuda"))];
+        all.into_iter().filter_map(|(name, built)| built.then_some(name)).collect()
+    }
+
+    /// The choice that names this device; never [`DeviceChoice::Auto`].
+    pub fn choice(&self) -> DeviceChoice {
+        self.choice
+    }
+
+    /// For each backend that [`DeviceChoice::Auto`] would have preferred: its name, what was missing, and the remedy.
+    pub fn passed_over(&self) -> &[String] {
+        &self.passed_over
+    }
+
+    /// The device to make tensors on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The kernels that it runs.
+    pub fn kernels(&self) -> Kernels {
+        Kernels::of(&self.device)
+    }
+
+    /// A GPU's figures; `None` for the CPU.
+    pub fn limits(&self) -> Option<Limits> {
+        self.gpu.map(Accelerator::limits)
+    }
+
+    /// The bytes that are free on a GPU now, if its driver tells.
+    pub fn free_memory(&self) -> Option<u64> {
+        self.gpu?.free()
+    }
+
+    /// The most bytes that this process has held on a GPU: its pool, and the allowance for its context.
+    pub fn peak_memory(&self) -> Option<u64> {
+        self.gpu.map(Accelerator::peak)
+    }
+
+    /// Keeps a GPU's driver from holding on to freed memory where that would take the process past `bytes`.
+    pub fn confine(&self, bytes: u64) {
+        self.gpu.inspect(|gpu| gpu.confine(bytes));
+    }
+
+    /// Lets a GPU free what has been dropped. The fused ops do so as they go; this covers Burn's own, between stages.
+    pub fn make_room(&self) {
+        self.gpu.inspect(|gpu| gpu.make_room(0));
+    }
+
+    /// Waits for a GPU to end its work, and reports any failure since the last [`Hardware::recover`].
+    pub fn finish(&self) -> Result<()> {
+        self.gpu.map_or(Ok(()), Accelerator::finish)
+    }
+
+    /// Hands a GPU's unused memory back, and forgets its failure. Drop all that the failed work made first.
+    pub fn recover(&self) {
+        self.gpu.inspect(|gpu| gpu.recover());
+    }
+}
+
+impl fmt::Display for Hardware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.gpu.map_or("CPU", Accelerator::name))
+    }
+}
