@@ -5,7 +5,7 @@
 
 use rayon::prelude::*;
 
-use crate::ops::cpu::{row::softmax, vectorised};
+use crate::ops::cpu::{row::exp, vectorised};
 
 /// The logit of free space where no Gaussian reaches. The other classes have zero there.
 const FREE_LOGIT: f32 = 4.0;
@@ -23,6 +23,7 @@ pub(super) struct Labels<'a> {
 }
 
 impl Labels<'_> {
+    #[inline]
     fn weight(&self, class: u8) -> f32 {
         if usize::from(class) + 1 == self.class_count { FREE_WEIGHT } else { 1.0 }
     }
@@ -82,12 +83,22 @@ pub(super) fn differentiate(
             || {
                 for index in starts[x]..starts[x + 1] {
                     let logits = &mut logits[places[index] - x * slab * classes..];
-                    row.iter_mut().enumerate().for_each(|(class, logit)| *logit = logits[class * layers]);
-                    row[classes - 1] += FREE_LOGIT;
-                    let own = row[usize::from(truth[index])];
-                    let (largest, total) = softmax(&mut row, 1.0);
+                    logits[(classes - 1) * layers] += FREE_LOGIT;
+                    let (own, mut largest, mut total) = (logits[usize::from(truth[index]) * layers], f32::MIN, 0.0);
+                    for (class, logit) in row[..classes].iter_mut().enumerate() {
+                        *logit = logits[class * layers];
+                        largest = if *logit > largest { *logit } else { largest };
+                    }
+                    for logit in &mut row {
+                        *logit = exp(*logit - largest);
+                    }
+                    for share in &row[..classes] {
+                        total += share;
+                    }
                     sum += f64::from(labels.weight(truth[index]) * (largest - own + total.ln()));
-                    row.iter().enumerate().for_each(|(class, &probability)| logits[class * layers] = probability);
+                    for (class, share) in row[..classes].iter().enumerate() {
+                        logits[class * layers] = share * total.recip();
+                    }
                 }
             },
         );
@@ -105,18 +116,20 @@ pub(super) fn differentiate(
 
     logits.par_chunks_mut(slab * classes).enumerate().for_each(|(x, logits)| {
         let (mut index, mut slopes) = (starts[x], vec![0.0; classes]);
-        for (column, scored) in logits.chunks_mut(classes * layers).zip(labels.scored[x * slab..].chunks(layers)) {
-            for (z, &scored) in scored.iter().enumerate() {
-                if !scored {
-                    (0..classes).for_each(|class| column[class * layers + z] = 0.0);
-                    continue;
-                }
+        let mut probabilities = vec![0.0; classes * layers];
+        for (y, column) in logits.chunks_mut(classes * layers).enumerate() {
+            probabilities.copy_from_slice(column);
+            column.fill(0.0);
+            while index < starts[x + 1] && places[index] < (x * rows + y + 1) * classes * layers {
+                let z = places[index] - (x * rows + y) * classes * layers;
                 let (own, mut mean) = (factors[0] * labels.weight(truth[index]), 0.0);
-                for (&class, (_, gradient)) in present.iter().zip(&found) {
-                    slopes[class] = share * gradient[index];
-                    mean += slopes[class] * column[class * layers + z];
+                for (place, &class) in present.iter().enumerate() {
+                    slopes[class] = share * found[place].1[index];
+                    mean += slopes[class] * probabilities[class * layers + z];
                 }
-                slopes.iter().enumerate().for_each(|(class, slope)| column[class * layers + z] *= slope - mean + own);
+                for (class, slope) in slopes.iter().enumerate() {
+                    column[class * layers + z] = probabilities[class * layers + z] * (slope - mean + own);
+                }
                 column[usize::from(truth[index]) * layers + z] -= own;
                 index += 1;
             }

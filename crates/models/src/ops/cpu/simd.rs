@@ -19,6 +19,12 @@ pub(crate) trait Simd: Copy {
     fn relu(self, a: Self::Vector) -> Self::Vector;
     /// `a * b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// Whether any lane of `a` is at most that of `limit`.
+    fn any_at_most(self, a: Self::Vector, limit: Self::Vector) -> bool;
+    /// `value` in the lanes where `a` is at most `limit`, and zero in the others.
+    fn where_at_most(self, a: Self::Vector, limit: Self::Vector, value: Self::Vector) -> Self::Vector;
+    /// The floats whose exponent fields are the low bits of `a`.
+    fn as_exponent(self, a: Self::Vector) -> Self::Vector;
 
     /// # Safety
     /// `from` must be readable for [`Self::LANES`] floats.
@@ -158,6 +164,23 @@ impl Simd for Portable {
     fn mul_add(self, a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
         self.add(self.mul(a, b), c)
     }
+
+    #[inline(always)]
+    fn any_at_most(self, a: [f32; 4], limit: [f32; 4]) -> bool {
+        (a[0] <= limit[0]) | (a[1] <= limit[1]) | (a[2] <= limit[2]) | (a[3] <= limit[3])
+    }
+
+    #[inline(always)]
+    fn where_at_most(self, a: [f32; 4], limit: [f32; 4], value: [f32; 4]) -> [f32; 4] {
+        let lane = |lane: usize| if a[lane] <= limit[lane] { value[lane] } else { 0.0 };
+        [lane(0), lane(1), lane(2), lane(3)]
+    }
+
+    #[inline(always)]
+    fn as_exponent(self, a: [f32; 4]) -> [f32; 4] {
+        let lane = |lane: usize| f32::from_bits(a[lane].to_bits() << 23);
+        [lane(0), lane(1), lane(2), lane(3)]
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -169,7 +192,8 @@ mod x86 {
     macro_rules! instruction_set {
         (
             $name:ident, $with:ident, $features:literal, $lanes:literal x $rows:literal,
-            $vector:ty, $splat:ident, $add:ident, $mul:ident, $max:ident, $mul_add:ident
+            $vector:ty, $splat:ident, $add:ident, $mul:ident, $max:ident, $mul_add:ident,
+            |$a:ident, $limit:ident, $value:ident| $any_at_most:expr, $where_at_most:expr, $as_exponent:expr
         ) => {
             #[target_feature(enable = $features)]
             pub(super) fn $with<K: Kernel>(kernel: K) -> K::Output {
@@ -215,6 +239,24 @@ mod x86 {
                 }
 
                 #[inline(always)]
+                fn any_at_most(self, $a: $vector, $limit: $vector) -> bool {
+                    // SAFETY: as in `splat`.
+                    unsafe { $any_at_most }
+                }
+
+                #[inline(always)]
+                fn where_at_most(self, $a: $vector, $limit: $vector, $value: $vector) -> $vector {
+                    // SAFETY: as in `splat`.
+                    unsafe { $where_at_most }
+                }
+
+                #[inline(always)]
+                fn as_exponent(self, $a: $vector) -> $vector {
+                    // SAFETY: as in `splat`.
+                    unsafe { $as_exponent }
+                }
+
+                #[inline(always)]
                 unsafe fn transpose_8x4(self, from: *const f32, from_stride: usize, to: *mut f32, to_stride: usize) {
                     // SAFETY: the caller's promise, and both instruction sets include AVX.
                     unsafe { transpose_8x4(from, from_stride, to, to_stride) }
@@ -225,11 +267,19 @@ mod x86 {
 
     instruction_set!(
         Avx2, with_avx2, "avx2,fma", 8 x 6,
-        __m256, _mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_max_ps, _mm256_fmadd_ps
+        __m256, _mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_max_ps, _mm256_fmadd_ps,
+        |a, limit, value|
+        _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LE_OQ>(a, limit)) != 0,
+        _mm256_and_ps(_mm256_cmp_ps::<_CMP_LE_OQ>(a, limit), value),
+        _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
     );
     instruction_set!(
         Avx512, with_avx512, "avx2,fma,avx512f,avx512vl,avx512dq,avx512bw", 16 x 12,
-        __m512, _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_max_ps, _mm512_fmadd_ps
+        __m512, _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_max_ps, _mm512_fmadd_ps,
+        |a, limit, value|
+        _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit) != 0,
+        _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit), value),
+        _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
     );
 
     /// Rows r and r + 4 share a register, so each half is a 4 x 4 transposition.

@@ -1,4 +1,6 @@
 //! Deformable sampling on the CPU. A thread owns queries, or for the features' gradient a band of one image.
+//!
+//! Groups of channels are short, so loops over them go in runs of a length that is known when compiling.
 
 use burn::tensor::Tensor;
 use rayon::prelude::*;
@@ -9,18 +11,58 @@ use crate::ops::cpu::{Host, vectorised};
 /// The queries in one task.
 const QUERIES: usize = 64;
 
-/// One level's inputs as slices.
-struct Job<'a> {
+/// One level's inputs as slices, with the channels in runs of `RUN`.
+struct Job<'a, const RUN: usize> {
     sizes: Sizes,
+    /// In a group.
+    runs: usize,
     points: &'a [[f32; 3]],
     projections: &'a [[[f32; 4]; 3]],
-    features: &'a [f32],
+    features: &'a [[f32; RUN]],
     weights: &'a [f32],
+}
+
+/// Calls `$method` of the [`Job`] with the longest runs that divide a group.
+macro_rules! with_job {
+    ($probes:expr, $level:expr, $method:ident($($argument:expr),*)) => {{
+        let sizes = Sizes::of($probes, $level);
+        let [points, projections, weights] = [&$probes.points, &$probes.projections, &$level.weights].map(Host::of);
+        let inputs = [&points[..], &projections, &Host::of(&$level.features), &weights];
+        match (sizes.channels / sizes.groups).trailing_zeros() {
+            3.. => Job::<8>::new(sizes, inputs).$method($($argument),*),
+            2 => Job::<4>::new(sizes, inputs).$method($($argument),*),
+            _ => Job::<1>::new(sizes, inputs).$method($($argument),*),
+        }
+    }};
+}
+
+pub(super) fn forward(probes: &Probes, level: &Level, onto: Tensor<2>) -> Tensor<2> {
+    let mut out = Host::new(onto);
+    with_job!(probes, level, forward(&mut out));
+    out.into_tensor()
+}
+
+/// The gradient of the points, added to `onto`, and that of the weights.
+pub(super) fn probe_gradients(
+    probes: &Probes,
+    level: &Level,
+    gradient: &Tensor<2>,
+    onto: Tensor<3>,
+) -> (Tensor<3>, Tensor<3>) {
+    let (gradient, mut moves, mut own) = (Host::of(gradient), Host::new(onto), Host::unwritten(level.weights.dims()));
+    with_job!(probes, level, probe_gradients(&gradient, &mut moves, &mut own));
+    (moves.into_tensor(), own.into_tensor())
+}
+
+pub(super) fn feature_gradient(probes: &Probes, level: &Level, gradient: &Tensor<2>) -> Tensor<4> {
+    let (gradient, mut out) = (Host::of(gradient), Host::unwritten(level.features.dims()));
+    with_job!(probes, level, feature_gradient(&gradient, &mut out));
+    out.into_tensor()
 }
 
 /// Where a camera sees a point.
 struct Sight {
-    /// u and v from 0 to 1, and the depth.
+    /// u and v from 0 to 1, and one over the depth.
     at: [f32; 3],
     /// The pixels around it, in its image: top left, top right, bottom left, bottom right.
     pixels: [usize; 4],
@@ -36,16 +78,27 @@ impl Sight {
     }
 }
 
-impl Job<'_> {
-    fn run<R>(probes: &Probes, level: &Level, work: impl FnOnce(&Job) -> R) -> R {
-        let [points, projections, weights] = [&probes.points, &probes.projections, &level.weights].map(Host::of);
-        work(&Job {
-            sizes: Sizes::of(probes, level),
-            points: points.as_chunks().0,
-            projections: projections.as_chunks().0.as_chunks().0,
-            features: &Host::of(&level.features),
-            weights: &weights,
-        })
+/// The pixels before and after `at`, and how far it is from one to the other.
+#[inline(always)]
+fn around(at: f32, side: usize) -> (usize, usize, f32) {
+    // A pixel further on than the coordinate, so that it is positive and truncation rounds it down.
+    let at = at * side as i32 as f32 + 0.5;
+    let after = at as i32;
+    ((after.max(1) as usize - 1).min(side - 1), (after as usize).min(side - 1), at - after as f32)
+}
+
+#[allow(clippy::needless_range_loop, reason = "zipped iterators are not inlined into these short loops")]
+impl<'a, const RUN: usize> Job<'a, RUN> {
+    fn new(sizes: Sizes, [points, projections, features, weights]: [&'a [f32]; 4]) -> Self {
+        let (points, projections) = (points.as_chunks().0, projections.as_chunks().0.as_chunks().0);
+        Self {
+            sizes,
+            runs: sizes.channels / sizes.groups / RUN,
+            points,
+            projections,
+            features: features.as_chunks().0,
+            weights,
+        }
     }
 
     /// The images of the frame that `query` belongs to.
@@ -57,55 +110,54 @@ impl Job<'_> {
 
     #[inline(always)]
     fn sight(&self, point: usize, image: usize) -> Option<Sight> {
-        let ([x, y, z], Sizes { height, width, .. }) = (self.points[point], self.sizes);
-        let row = |row: usize| {
-            let [a, b, c, d] = self.projections[image][row];
-            a * x + b * y + c * z + d
-        };
-        let (u, v, depth) = (row(0), row(1), row(2));
-        if !((depth > NEAREST) & (u >= 0.0) & (u < depth) & (v >= 0.0) & (v < depth)) {
+        let ([x, y, z], [a, b, c], Sizes { height, width, .. }) =
+            (self.points[point], &self.projections[image], self.sizes);
+        let (u, depth) = (a[0] * x + a[1] * y + a[2] * z + a[3], c[0] * x + c[1] * y + c[2] * z + c[3]);
+        if !((depth > NEAREST) & (u >= 0.0) & (u < depth)) {
+            return None;
+        }
+        let v = b[0] * x + b[1] * y + b[2] * z + b[3];
+        if !(v >= 0.0 && v < depth) {
             return None;
         }
         let (u, v) = (u / depth, v / depth);
-        let around = |at: f32, side: usize| {
-            // A pixel further on than the coordinate, so that it is positive and truncation rounds it down.
-            let at = at * side as f32 + 0.5;
-            let after = at as u32 as usize;
-            ((after.max(1) - 1).min(side - 1), after.min(side - 1), at - after as f32)
-        };
         let ((left, right, across), (top, bottom, down)) = (around(u, width), around(v, height));
         let pixels = [top * width + left, top * width + right, bottom * width + left, bottom * width + right];
-        Some(Sight { at: [u, v, depth], pixels, fraction: [across, down] })
+        Some(Sight { at: [u, v, depth.recip()], pixels, fraction: [across, down] })
     }
 
-    /// The features of one group at the four pixels of `sight`.
+    /// The features at the four pixels of `sight`.
     #[inline(always)]
-    fn corners(&self, image: usize, sight: &Sight, group: usize, len: usize) -> [&[f32]; 4] {
-        let Sizes { height, width, channels, .. } = self.sizes;
-        let corner =
-            |at: usize| &self.features[(image * height * width + sight.pixels[at]) * channels + group * len..][..len];
-        [corner(0), corner(1), corner(2), corner(3)]
+    fn corners(&self, image: usize, sight: &Sight) -> [&[[f32; RUN]]; 4] {
+        let ([a, b, c, d], len) = (sight.pixels, self.sizes.groups * self.runs);
+        let features = &self.features[image * self.sizes.height * self.sizes.width * len..];
+        [
+            &features[a * len..][..len],
+            &features[b * len..][..len],
+            &features[c * len..][..len],
+            &features[d * len..][..len],
+        ]
     }
-}
 
-pub(super) fn forward(probes: &Probes, level: &Level, onto: Tensor<2>) -> Tensor<2> {
-    let mut out = Host::new(onto);
-    Job::run(probes, level, |job| {
-        let Sizes { points, groups, channels, .. } = job.sizes;
-        let len = channels / groups;
-        out.par_chunks_mut(QUERIES * channels).enumerate().for_each(|(task, rows)| {
+    fn forward(&self, out: &mut [f32]) {
+        let (Sizes { points, groups, .. }, len) = (self.sizes, self.sizes.groups * self.runs);
+        out.as_chunks_mut::<RUN>().0.par_chunks_mut(QUERIES * len).enumerate().for_each(|(task, rows)| {
             vectorised(
                 #[inline(always)]
                 || {
-                    for (query, row) in (task * QUERIES..).zip(rows.chunks_exact_mut(channels)) {
-                        for image in job.images(query) {
+                    for (query, row) in (task * QUERIES..).zip(rows.chunks_exact_mut(len)) {
+                        for image in self.images(query) {
                             for point in query * points..(query + 1) * points {
-                                let Some(sight) = job.sight(point, image) else { continue };
-                                for group in 0..groups {
-                                    let ([a, b, c, d], shares) =
-                                        (job.corners(image, &sight, group, len), sight.shares());
-                                    let weight = job.weights[point * groups + group];
-                                    blend(&mut row[group * len..][..len], [a, b, c, d], shares, weight);
+                                let Some(sight) = self.sight(point, image) else { continue };
+                                let ([a, b, c, d], [p, q, r, s]) = (self.corners(image, &sight), sight.shares());
+                                for (group, &weight) in self.weights[point * groups..][..groups].iter().enumerate() {
+                                    for run in group * self.runs..(group + 1) * self.runs {
+                                        let (a, b, c, d, mut sum) = (a[run], b[run], c[run], d[run], row[run]);
+                                        for i in 0..RUN {
+                                            sum[i] += weight * ((p * a[i] + q * b[i]) + (r * c[i] + s * d[i]));
+                                        }
+                                        row[run] = sum;
+                                    }
                                 }
                             }
                         }
@@ -113,83 +165,88 @@ pub(super) fn forward(probes: &Probes, level: &Level, onto: Tensor<2>) -> Tensor
                 },
             );
         });
-    });
-    out.into_tensor()
-}
+    }
 
-/// The gradient of the points, added to `onto`, and that of the weights.
-pub(super) fn probe_gradients(
-    probes: &Probes,
-    level: &Level,
-    gradient: &Tensor<2>,
-    onto: Tensor<3>,
-) -> (Tensor<3>, Tensor<3>) {
-    let (gradient, mut moves, mut own) = (Host::of(gradient), Host::new(onto), Host::unwritten(level.weights.dims()));
-    Job::run(probes, level, |job| {
-        let (Sizes { points, groups, height, width, channels, .. }, gradient) = (job.sizes, &gradient[..]);
-        let (len, each) = (channels / groups, QUERIES * points);
-        let tasks = moves.as_chunks_mut::<3>().0.par_chunks_mut(each).zip(own.par_chunks_mut(each * groups));
-        tasks.enumerate().for_each(|(task, (moves, own))| {
+    fn probe_gradients(&self, gradient: &[f32], moves: &mut [f32], own: &mut [f32]) {
+        let (Sizes { points, groups, .. }, len) = (self.sizes, self.sizes.groups * self.runs);
+        let tasks = moves.as_chunks_mut::<3>().0.par_chunks_mut(QUERIES * points);
+        tasks.zip(own.par_chunks_mut(QUERIES * points * groups)).enumerate().for_each(|(task, (moves, own))| {
             own.fill(0.0);
             vectorised(
                 #[inline(always)]
                 || {
-                    for (point, (moved, own)) in (task * each..).zip(moves.iter_mut().zip(own.chunks_exact_mut(groups)))
-                    {
-                        let query = point / points;
-                        for image in job.images(query) {
-                            let Some(sight) = job.sight(point, image) else { continue };
-                            let ([x, y], [u, v, depth], mut slope) = (sight.fraction, sight.at, [0.0; 2]);
-                            for (group, own) in own.iter_mut().enumerate() {
-                                let upstream = &gradient[query * channels + group * len..][..len];
-                                let [a, b, c, d] = job.corners(image, &sight, group, len);
-                                let [a, b, c, d] =
-                                    [dot(upstream, a), dot(upstream, b), dot(upstream, c), dot(upstream, d)];
-                                let (top, bottom) = (a + (b - a) * x, c + (d - c) * x);
-                                let weight = job.weights[point * groups + group];
-                                *own += top + (bottom - top) * y;
-                                slope[0] += weight * ((b - a) * (1.0 - y) + (d - c) * y) * width as f32;
-                                slope[1] += weight * (bottom - top) * height as f32;
-                            }
-                            let [across, down, ahead] = job.projections[image];
-                            for (j, moved) in moved.iter_mut().enumerate() {
-                                *moved += (slope[0] * (across[j] - u * ahead[j]) + slope[1] * (down[j] - v * ahead[j]))
-                                    / depth;
+                    let first = task * QUERIES * points;
+                    for query in task * QUERIES..task * QUERIES + moves.len() / points {
+                        let upstream = &gradient.as_chunks().0[query * len..][..len];
+                        for image in self.images(query) {
+                            for point in query * points..(query + 1) * points {
+                                let own = &mut own[(point - first) * groups..][..groups];
+                                self.differentiate(point, image, upstream, &mut moves[point - first], own);
                             }
                         }
                     }
                 },
             );
         });
-    });
-    (moves.into_tensor(), own.into_tensor())
-}
+    }
 
-pub(super) fn feature_gradient(probes: &Probes, level: &Level, gradient: &Tensor<2>) -> Tensor<4> {
-    let (gradient, mut out) = (Host::of(gradient), Host::unwritten(level.features.dims()));
-    Job::run(probes, level, |job| {
-        let (Sizes { cameras, queries, points, groups, height, width, channels }, gradient) =
-            (job.sizes, &gradient[..]);
+    /// Adds what `image` gives to the gradients of one point and of its weights.
+    #[inline(always)]
+    fn differentiate(
+        &self,
+        point: usize,
+        image: usize,
+        upstream: &[[f32; RUN]],
+        moved: &mut [f32; 3],
+        own: &mut [f32],
+    ) {
+        let Some(sight) = self.sight(point, image) else { return };
+        let ([a, b, c, d], [x, y], [u, v, nearness]) = (self.corners(image, &sight), sight.fraction, sight.at);
+        let (mut across, mut down) = ([0.0; RUN], [0.0; RUN]);
+        for (group, &weight) in self.weights[point * own.len()..][..own.len()].iter().enumerate() {
+            let mut sum = [0.0; RUN];
+            for run in group * self.runs..(group + 1) * self.runs {
+                let (a, b, c, d, upstream) = (a[run], b[run], c[run], d[run], upstream[run]);
+                for i in 0..RUN {
+                    let (above, below) = (b[i] - a[i], d[i] - c[i]);
+                    let top = a[i] + above * x;
+                    let fall = c[i] + below * x - top;
+                    sum[i] += upstream[i] * (top + fall * y);
+                    across[i] += weight * upstream[i] * (above + (below - above) * y);
+                    down[i] += weight * upstream[i] * fall;
+                }
+            }
+            own[group] += total(sum);
+        }
+        let (across, down) = (total(across) * self.sizes.width as f32, total(down) * self.sizes.height as f32);
+        let [right, below, ahead] = &self.projections[image];
+        for j in 0..3 {
+            moved[j] += (across * (right[j] - u * ahead[j]) + down * (below[j] - v * ahead[j])) * nearness;
+        }
+    }
+
+    fn feature_gradient(&self, gradient: &[f32], out: &mut [f32]) {
+        let (Sizes { cameras, queries, points, groups, height, width, .. }, len) =
+            (self.sizes, self.sizes.groups * self.runs);
         // Each band goes through all the points, so there are only as many as keep the threads busy. A pixel's sum is
         // in the same order however many there are.
-        let band = (height * width).div_ceil(rayon::current_num_threads().div_ceil(job.projections.len()));
-        let len = channels / groups;
-        out.par_chunks_mut(height * width * channels).enumerate().for_each(|(image, out)| {
-            out.par_chunks_mut(band * channels).enumerate().for_each(|(number, out)| {
-                out.fill(0.0);
-                let (first, owned) = (image / cameras * queries, number * band..(number + 1) * band);
+        let band = (height * width).div_ceil(rayon::current_num_threads().div_ceil(self.projections.len()));
+        out.as_chunks_mut::<RUN>().0.par_chunks_mut(height * width * len).enumerate().for_each(|(image, out)| {
+            out.par_chunks_mut(band * len).enumerate().for_each(|(number, out)| {
+                out.as_flattened_mut().fill(0.0);
                 vectorised(
                     #[inline(always)]
                     || {
-                        for point in first * points..(first + queries) * points {
-                            let Some(sight) = job.sight(point, image) else { continue };
-                            let upstream = &gradient[point / points * channels..][..channels];
-                            for (pixel, share) in sight.pixels.into_iter().zip(sight.shares()) {
-                                if owned.contains(&pixel) {
-                                    let sums = &mut out[(pixel - owned.start) * channels..][..channels];
-                                    for (group, weight) in job.weights[point * groups..][..groups].iter().enumerate() {
-                                        let upstream = &upstream[group * len..][..len];
-                                        blend(&mut sums[group * len..][..len], [upstream], [share], *weight);
+                        for query in image / cameras * queries..(image / cameras + 1) * queries {
+                            for point in query * points..(query + 1) * points {
+                                let Some(sight) = self.sight(point, image) else { continue };
+                                let (upstream, shares) =
+                                    (&gradient.as_chunks::<RUN>().0[query * len..][..len], sight.shares());
+                                for corner in 0..4 {
+                                    let pixel = sight.pixels[corner].wrapping_sub(number * band);
+                                    if pixel < band {
+                                        let weights = &self.weights[point * groups..][..groups];
+                                        self.scatter(&mut out[pixel * len..][..len], upstream, weights, shares[corner]);
                                     }
                                 }
                             }
@@ -198,35 +255,30 @@ pub(super) fn feature_gradient(probes: &Probes, level: &Level, gradient: &Tensor
                 );
             });
         });
-    });
-    out.into_tensor()
-}
+    }
 
-/// Groups are short, so loops over them go in fixed runs of this many, which need no set-up.
-const RUN: usize = 8;
-
-/// Adds `weight` times the sum of `rows` by `shares` to `sums`.
-#[inline(always)]
-fn blend<const N: usize>(sums: &mut [f32], rows: [&[f32]; N], shares: [f32; N], weight: f32) {
-    let (runs, rest) = sums.as_chunks_mut::<RUN>();
-    for (index, run) in runs.iter_mut().enumerate() {
-        let mut sum = *run;
-        for (row, share) in rows.iter().zip(shares) {
-            sum.iter_mut().zip(row.as_chunks::<RUN>().0[index]).for_each(|(sum, x)| *sum += weight * share * x);
+    #[inline(always)]
+    fn scatter(&self, sums: &mut [[f32; RUN]], upstream: &[[f32; RUN]], weights: &[f32], share: f32) {
+        for (group, weight) in weights.iter().enumerate() {
+            for run in group * self.runs..(group + 1) * self.runs {
+                let (mut sum, upstream) = (sums[run], upstream[run]);
+                for i in 0..RUN {
+                    sum[i] += weight * share * upstream[i];
+                }
+                sums[run] = sum;
+            }
         }
-        *run = sum;
-    }
-    for (at, sum) in (runs.len() * RUN..).zip(rest) {
-        rows.iter().zip(shares).for_each(|(row, share)| *sum += weight * share * row[at]);
     }
 }
 
 #[inline(always)]
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<RUN>(), b.as_chunks::<RUN>(), [0.0; RUN]);
-    for (a, b) in a.iter().zip(b) {
-        (0..RUN).for_each(|lane| sums[lane] += a[lane] * b[lane]);
+fn total<const RUN: usize>(mut lanes: [f32; RUN]) -> f32 {
+    let mut half = RUN / 2;
+    while half > 0 {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+        half /= 2;
     }
-    let [p, q, r, s] = [sums[0] + sums[4], sums[1] + sums[5], sums[2] + sums[6], sums[3] + sums[7]];
-    a_rest.iter().zip(b_rest).fold((p + r) + (q + s), |sum, (a, b)| sum + a * b)
+    lanes[0]
 }

@@ -7,91 +7,59 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{
-    BOX_SLACK, Field, Splats,
-    lanes::{LANES, Lanes},
+    Field, Splats,
+    reach::{Gaussian, MOST_LANES},
 };
-use crate::ops::cpu::{Host, row::exp, vectorised};
+use crate::ops::cpu::{
+    Host,
+    simd::{self, Kernel, Simd},
+};
 
 /// The Gaussians in one task of the backward pass.
-const GROUP: usize = 32;
+const GROUP: usize = 64;
+
+/// What every task reads.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    field: &'a Field,
+    gaussians: &'a [Gaussian],
+    values: &'a [f32],
+    channels: usize,
+}
 
 pub(super) fn forward(field: &Field, splats: &Splats) -> Tensor<4> {
-    let (gaussians, values) = (Gaussian::all(field, splats), Host::of(&splats.values));
-    let (values, channels, [_, rows, layers]) = (&values[..], splats.values.dims()[1], field.shape);
+    let (gaussians, values, [columns, rows, layers]) =
+        (Gaussian::all(field, splats), Host::of(&splats.values), field.shape);
+    let job = Job { field, gaussians: &gaussians, values: &values, channels: splats.values.dims()[1] };
     let (across, along) = rayon::join(|| strips(field, &gaussians, 0), || strips(field, &gaussians, 1));
-    let (heights, span) = (heights(field), |axis: usize, strip: usize| {
-        strip * field.chunk..field.shape[axis].min((strip + 1) * field.chunk)
-    });
-
-    let mut out = Host::unwritten([field.shape[0], rows, channels, layers]);
-    let slabs = out.par_chunks_mut(span(0, 0).end * rows * channels * layers);
-    slabs.zip(&across).enumerate().with_max_len(1).for_each(|(strip, (slab, across))| {
-        let xs = span(0, strip);
-        // `[x][y][run][channel]`.
-        let mut sums = vec![Lanes::ZERO; xs.len() * span(1, 0).len() * heights.len() * channels];
-        for (strip, along) in along.iter().enumerate() {
-            let ys = span(1, strip);
-            let place =
-                |[x, y, run]: [usize; 3]| (((x - xs.start) * ys.len() + y - ys.start) * heights.len() + run) * channels;
-            vectorised(
-                #[inline(always)]
-                || {
-                    for index in common(across, along) {
-                        let values = &values[index * channels..][..channels];
-                        gaussians[index].visit(
-                            field,
-                            &heights,
-                            [&xs, &ys],
-                            #[inline(always)]
-                            |pair| {
-                                for (sum, &value) in sums[place(pair.at)..][..channels].iter_mut().zip(values) {
-                                    *sum += pair.weight * value;
-                                }
-                            },
-                        );
-                    }
-                    for (x, y) in xs.clone().flat_map(|x| ys.clone().map(move |y| (x, y))) {
-                        let column = &mut slab[((x - xs.start) * rows + y) * channels * layers..][..channels * layers];
-                        for (channel, column) in column.chunks_exact_mut(layers).enumerate() {
-                            for (run, voxels) in column.chunks_mut(LANES).enumerate() {
-                                std::mem::replace(&mut sums[place([x, y, run]) + channel], Lanes::ZERO).store(voxels);
-                            }
-                        }
-                    }
-                },
-            );
-        }
+    let mut out = Host::unwritten([columns, rows, job.channels, layers]);
+    let slabs = out.par_chunks_mut(field.chunk.min(columns) * rows * job.channels * layers);
+    slabs.zip(&across).enumerate().with_max_len(1).for_each(|(strip, (out, across))| {
+        simd::run(Strip { job, xs: span(field, 0, strip), across, along: &along, out });
     });
     out.into_tensor()
 }
 
 pub(super) fn backward(field: &Field, splats: &Splats, gradient: Tensor<4>) -> Splats {
     let (gaussians, values, gradient) = (Gaussian::all(field, splats), Host::of(&splats.values), Host::new(gradient));
-    let (values, gradient, heights) = (&values[..], &gradient[..], heights(field));
-    let [count, channels] = splats.values.dims();
+    let ([count, channels], gradient) = (splats.values.dims(), &gradient[..]);
+    let job = Job { field, gaussians: &gaussians, values: &values, channels };
+    assert_eq!(gradient.len(), field.shape.iter().product::<usize>() * channels);
     let mut found = [3, 9, channels].map(|width| Host::unwritten([count, width]));
     let [means, whitening, own] = &mut found;
     let rows = means.as_chunks_mut().0.iter_mut().zip(whitening.as_chunks_mut().0).zip(own.chunks_mut(channels));
+    let row = |(index, ((mean, whitening), values))| Row { index, mean, whitening, values };
+    let mut rows: Vec<Row> = rows.enumerate().map(row).collect();
     // Neighbours follow one another, so that most of the gradient that a Gaussian reads is still in the cache.
-    let mut rows: Vec<_> = rows.enumerate().collect();
-    rows.par_sort_unstable_by_key(|(index, _)| gaussians[*index].place());
-    rows.par_chunks_mut(GROUP).for_each(|rows| {
-        let mut sums = vec![Lanes::ZERO; channels];
-        vectorised(
-            #[inline(always)]
-            || {
-                for (index, ((mean, whitening), own)) in rows {
-                    let values = &values[*index * channels..][..channels];
-                    (**mean, **whitening) = gaussians[*index].gradient(field, &heights, values, gradient, &mut sums);
-                    for (own, sum) in own.iter_mut().zip(&mut sums) {
-                        *own = std::mem::replace(sum, Lanes::ZERO).sum();
-                    }
-                }
-            },
-        );
-    });
+    rows.sort_by_cached_key(|row| gaussians[row.index].place());
+    rows.par_chunks_mut(GROUP).for_each(|rows| simd::run(Group { job, gradient, rows }));
     let [means, whitening, values] = found.map(Host::into_tensor);
     Splats { means, whitening, values }
+}
+
+#[inline]
+fn span(field: &Field, axis: usize, strip: usize) -> Range<usize> {
+    strip * field.chunk..field.shape[axis].min((strip + 1) * field.chunk)
 }
 
 /// For each strip along `axis`, a bit for each Gaussian whose box meets it.
@@ -106,152 +74,186 @@ fn strips(field: &Field, gaussians: &[Gaussian], axis: usize) -> Vec<Vec<u64>> {
     strips
 }
 
-/// The places of the bits that are set in both.
-#[inline(always)]
-fn common<'a>(a: &'a [u64], b: &'a [u64]) -> impl Iterator<Item = usize> + 'a {
-    a.iter().zip(b).enumerate().flat_map(|(word, (a, b))| {
-        let mut bits = a & b;
-        std::iter::from_fn(move || {
-            let lowest = (bits != 0).then(|| 64 * word + bits.trailing_zeros() as usize);
-            bits &= bits.wrapping_sub(1);
-            lowest
-        })
-    })
+/// The forward pass over the columns at `xs`, a chunk at a time.
+struct Strip<'a> {
+    job: Job<'a>,
+    xs: Range<usize>,
+    across: &'a [u64],
+    along: &'a [Vec<u64>],
+    out: &'a mut [f32],
 }
 
-/// The z of a column's voxels in runs of [`LANES`], and a mask of the lanes that are inside the grid.
-fn heights(field: &Field) -> Vec<(Lanes, Lanes)> {
-    let run = |first: usize| {
-        let inside = Lanes::new(|lane| f32::from(first + lane < field.shape[2]));
-        (Lanes::new(|lane| field.centre(2, first + lane)), inside)
-    };
-    (0..field.shape[2]).step_by(LANES).map(run).collect()
-}
+impl Kernel for Strip<'_> {
+    type Output = ();
 
-struct Gaussian {
-    mean: [f32; 3],
-    whitening: [[f32; 3]; 3],
-    /// The voxels in the bounding box of the ellipsoid at the cut-off.
-    reach: [Range<usize>; 3],
-}
-
-/// A Gaussian and a run of voxels.
-struct Pair {
-    /// x, y and the run along z.
-    at: [usize; 3],
-    /// `voxel - mean`.
-    offset: (f32, f32, Lanes),
-    u: [Lanes; 3],
-    weight: Lanes,
-}
-
-impl Gaussian {
-    fn all(field: &Field, splats: &Splats) -> Vec<Self> {
-        let (means, whitening) = (Host::of(&splats.means), Host::of(&splats.whitening));
-        let rows = means.as_chunks().0.par_iter().zip(whitening.as_chunks().0.as_chunks().0).with_min_len(1024);
-        rows.map(|(&mean, &whitening)| Self::new(field, mean, whitening)).collect()
-    }
-
-    fn new(field: &Field, mean: [f32; 3], whitening: [[f32; 3]; 3]) -> Self {
-        // A row over its squared length is an axis times its scale; their squares add up to the covariance's diagonal.
-        let axes = whitening.map(|row| row.map(|entry| entry / row.iter().map(|x| x * x).sum::<f32>()));
-        let reach = [0, 1, 2].map(|axis| {
-            let half = BOX_SLACK * field.cut_off * axes.iter().map(|row| row[axis] * row[axis]).sum::<f32>().sqrt();
-            let index = |at: f32| (((at - field.min[axis]) / field.voxel + 0.5) as usize).min(field.shape[axis]);
-            index(mean[axis] - half)..index(mean[axis] + half)
-        });
-        Self { mean, whitening, reach }
-    }
-
-    /// Sorts into narrow bands along y.
-    fn place(&self) -> (usize, usize) {
-        let [x, y, _] = &self.reach;
-        ((x.start + x.end) / 16, y.start + y.end)
-    }
-
-    /// Shows `each` the runs in the columns `within` that have a voxel inside the cut-off.
     #[inline(always)]
-    fn visit(
-        &self,
-        field: &Field,
-        heights: &[(Lanes, Lanes)],
-        within: [&Range<usize>; 2],
-        mut each: impl FnMut(&Pair),
-    ) {
-        let ([xs, ys, zs], [a, b, c], limit) = (&self.reach, self.whitening, field.cut_off * field.cut_off);
-        let first = zs.start / LANES;
-        for (run, &(z, inside)) in (first..).zip(&heights[first.min(heights.len())..zs.end.div_ceil(LANES).max(first)])
-        {
-            let dz = z + -self.mean[2];
-            let rise = [dz * a[2], dz * b[2], dz * c[2]];
-            for x in xs.start.max(within[0].start)..xs.end.min(within[0].end) {
-                let dx = field.centre(0, x) - self.mean[0];
-                for y in ys.start.max(within[1].start)..ys.end.min(within[1].end) {
-                    let dy = field.centre(1, y) - self.mean[1];
-                    let u = [
-                        rise[0] + (a[0] * dx + a[1] * dy),
-                        rise[1] + (b[0] * dx + b[1] * dy),
-                        rise[2] + (c[0] * dx + c[1] * dy),
-                    ];
-                    let squared = (u[0] * u[0] + u[1] * u[1] + u[2] * u[2]).0;
-                    if squared.iter().fold(false, |any, &squared| any | (squared <= limit)) {
-                        let weight = Lanes::new(
-                            #[inline(always)]
-                            |lane| {
-                                let weight = inside.0[lane] * exp(-0.5 * squared[lane]);
-                                if squared[lane] <= limit { weight } else { 0.0 }
-                            },
-                        );
-                        each(&Pair { at: [x, y, run], offset: (dx, dy, dz), u, weight });
+    fn run<S: Simd>(self, simd: S) {
+        let (Job { field, channels, .. }, xs) = (self.job, &self.xs);
+        let [_, rows, layers] = field.shape;
+        // One chunk as `[x][y][channel][z]`, with room for a vector in each column.
+        let height = layers.max(S::LANES);
+        let mut sums = vec![0.0; xs.len() * span(field, 1, 0).len() * channels * height];
+        for (strip, along) in self.along.iter().enumerate() {
+            let ys = span(field, 1, strip);
+            for (word, &across) in self.across.iter().enumerate() {
+                let mut bits = across & along[word];
+                while bits != 0 {
+                    self.job.add(simd, 64 * word + bits.trailing_zeros() as usize, [xs, &ys], &mut sums);
+                    bits &= bits - 1;
+                }
+            }
+            let count = ys.len() * channels;
+            for x in 0..xs.len() {
+                let from = &mut sums[x * count * height..][..count * height];
+                let to = &mut self.out[(x * rows + ys.start) * channels * layers..][..count * layers];
+                if height == layers {
+                    to.copy_from_slice(from);
+                } else {
+                    (0..count)
+                        .for_each(|at| to[at * layers..][..layers].copy_from_slice(&from[at * height..][..layers]));
+                }
+                from.fill(0.0);
+            }
+        }
+    }
+}
+
+/// One Gaussian's rows of the results.
+struct Row<'a> {
+    index: usize,
+    mean: &'a mut [f32; 3],
+    whitening: &'a mut [f32; 9],
+    values: &'a mut [f32],
+}
+
+/// The backward pass of a few Gaussians.
+struct Group<'a, 'b> {
+    job: Job<'a>,
+    gradient: &'a [f32],
+    rows: &'a mut [Row<'b>],
+}
+
+impl Kernel for Group<'_, '_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let mut sums = vec![simd.splat(0.0); self.job.channels];
+        for row in self.rows {
+            let moments = self.job.moments(simd, row.index, self.gradient, &mut sums);
+            for (channel, sum) in sums.iter_mut().enumerate() {
+                row.values[channel] = total(simd, std::mem::replace(sum, simd.splat(0.0)));
+            }
+            // The weight's logarithm is -|W d|² / 2: its gradient is Wᵀ W d for the mean, and -W d dᵀ for W.
+            *row.mean = [0.0; 3];
+            for (axis, w) in self.job.gaussians[row.index].whitening.iter().enumerate() {
+                let pull = w[0] * moments[3][0] + w[1] * moments[3][1] + w[2] * moments[3][2];
+                for j in 0..3 {
+                    row.mean[j] += pull * w[j];
+                    row.whitening[3 * axis + j] = -(w[0] * moments[j][0] + w[1] * moments[j][1] + w[2] * moments[j][2]);
+                }
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    /// Adds Gaussian `index` to the `sums` of the chunk at `xs` and `ys`.
+    #[inline(always)]
+    fn add<S: Simd>(&self, s: S, index: usize, [xs, ys]: [&Range<usize>; 2], sums: &mut [f32]) {
+        let (field, gaussian, values) =
+            (self.field, &self.gaussians[index], &self.values[index * self.channels..][..self.channels]);
+        let (height, reach, mut from) = (field.shape[2].max(S::LANES), &gaussian.reach, gaussian.reach[2].start);
+        while from < reach[2].end {
+            let run = gaussian.run(s, field, from);
+            for x in reach[0].start.max(xs.start)..reach[0].end.min(xs.end) {
+                let row = run.row(field.centre(0, x) - gaussian.mean[0]);
+                for y in reach[1].start.max(ys.start)..reach[1].end.min(ys.end) {
+                    let Some(weights) = run.weights(&row, s.splat(field.centre(1, y) - gaussian.mean[1])) else {
+                        continue;
+                    };
+                    let first = ((x - xs.start) * ys.len() + y - ys.start) * values.len() * height + run.first;
+                    let column = sums[first..][..(values.len() - 1) * height + S::LANES].as_mut_ptr();
+                    for (channel, &value) in values.iter().enumerate() {
+                        // SAFETY: `column` was cut to end with the last channel's vector.
+                        unsafe {
+                            let sum = column.add(channel * height);
+                            s.store(sum, s.mul_add(weights, s.splat(value), s.load(sum)));
+                        }
                     }
                 }
             }
+            from += S::LANES;
         }
     }
 
-    /// The gradients of the mean and the whitening. That of each value is added to `sums`.
+    /// With t the weight times the gradient's product with the values, and d = `voxel - mean`: the sums of t d dᵀ,
+    /// and in a last row those of t d. The gradient of each value is added to `sums`.
     #[inline(always)]
-    fn gradient(
-        &self,
-        field: &Field,
-        heights: &[(Lanes, Lanes)],
-        values: &[f32],
-        gradient: &[f32],
-        sums: &mut [Lanes],
-    ) -> ([f32; 3], [f32; 9]) {
-        let [_, rows, layers] = field.shape;
-        // For each axis, minus the gradient of u: alone, and times dx, dy and dz.
-        let mut moments = [[Lanes::ZERO; 4]; 3];
-        self.visit(
-            field,
-            heights,
-            [&self.reach[0], &self.reach[1]],
-            #[inline(always)]
-            |&Pair { at: [x, y, run], offset: (dx, dy, dz), ref u, weight }| {
-                let (first, mut dot) = ((x * rows + y) * values.len() * layers + run * LANES, Lanes::ZERO);
-                for (channel, (sum, &value)) in sums.iter_mut().zip(values).enumerate() {
-                    // Lanes past the top of a column read the next channel, and have no weight.
-                    let upstream = Lanes::load(&gradient[first + channel * layers..]);
-                    *sum += weight * upstream;
-                    dot += upstream * value;
+    fn moments<S: Simd>(&self, s: S, index: usize, gradient: &[f32], sums: &mut [S::Vector]) -> [[f32; 3]; 4] {
+        let (field, gaussian, values) =
+            (self.field, &self.gaussians[index], &self.values[index * sums.len()..][..sums.len()]);
+        let ([_, rows, layers], [xs, ys, zs], zero) = (field.shape, &gaussian.reach, s.splat(0.0));
+        let [mut tx, mut ty, mut tz, mut xx, mut xy, mut xz, mut yy, mut yz, mut zz] = [zero; 9];
+        let (len, mut padded, mut from) = ((values.len() - 1) * layers + S::LANES, Vec::new(), zs.start);
+        while from < zs.end {
+            let run = gaussian.run(s, field, from);
+            for x in xs.clone() {
+                let dx = field.centre(0, x) - gaussian.mean[0];
+                let (row, dx, mut plain, mut times_dy) = (run.row(dx), s.splat(dx), zero, zero);
+                for y in ys.clone() {
+                    let dy = s.splat(field.centre(1, y) - gaussian.mean[1]);
+                    let Some(weights) = run.weights(&row, dy) else { continue };
+                    // In a column lower than a vector, the lanes past its top read what follows, and have no weight.
+                    let rest = &gradient[(x * rows + y) * values.len() * layers + run.first..];
+                    let column = if rest.len() >= len { rest } else { pad(rest, len, &mut padded) }.as_ptr();
+                    // Two sums take turns, so that neither waits for its last addition.
+                    let (mut dot, mut other) = (zero, zero);
+                    for (channel, sum) in sums.iter_mut().enumerate() {
+                        // SAFETY: `column` has `len` floats, which end with the last channel's vector.
+                        let upstream = unsafe { s.load(column.add(channel * layers)) };
+                        *sum = s.mul_add(weights, upstream, *sum);
+                        (dot, other) = (other, s.mul_add(upstream, s.splat(values[channel]), dot));
+                    }
+                    let t = s.mul(weights, s.add(dot, other));
+                    let t_dy = s.mul(t, dy);
+                    (plain, times_dy, yy) = (s.add(plain, t), s.add(times_dy, t_dy), s.mul_add(t_dy, dy, yy));
                 }
-                for (moment, &u) in moments.iter_mut().zip(u) {
-                    let pull = weight * dot * u;
-                    moment[0] += pull;
-                    moment[1] += pull * dx;
-                    moment[2] += pull * dy;
-                    moment[3] += pull * dz;
-                }
-            },
-        );
-        let (mut mean, mut whitening) = ([0.0; 3], [0.0; 9]);
-        for (axis, moment) in moments.iter().enumerate() {
-            let pull = moment[0].sum();
-            for j in 0..3 {
-                mean[j] += pull * self.whitening[axis][j];
-                whitening[3 * axis + j] = -moment[1 + j].sum();
+                let (times_dx, times_dz) = (s.mul(plain, dx), s.mul(plain, run.dz));
+                (tx, ty, tz) = (s.add(tx, times_dx), s.add(ty, times_dy), s.add(tz, times_dz));
+                (xx, xy, xz) = (s.mul_add(times_dx, dx, xx), s.mul_add(times_dy, dx, xy), s.mul_add(times_dz, dx, xz));
+                (yz, zz) = (s.mul_add(times_dy, run.dz, yz), s.mul_add(times_dz, run.dz, zz));
             }
+            from += S::LANES;
         }
-        (mean, whitening)
+        let (xy, xz, yz) = (total(s, xy), total(s, xz), total(s, yz));
+        [
+            [total(s, xx), xy, xz],
+            [xy, total(s, yy), yz],
+            [xz, yz, total(s, zz)],
+            [total(s, tx), total(s, ty), total(s, tz)],
+        ]
     }
+}
+
+/// `values`, with zeros up to `len`.
+#[cold]
+fn pad<'a>(values: &[f32], len: usize, room: &'a mut Vec<f32>) -> &'a [f32] {
+    values.clone_into(room);
+    room.resize(len, 0.0);
+    room
+}
+
+#[inline(always)]
+fn total<S: Simd>(simd: S, vector: S::Vector) -> f32 {
+    let (mut lanes, mut half) = ([0.0; MOST_LANES], S::LANES / 2);
+    // SAFETY: no vector is longer than the array.
+    unsafe { simd.store(lanes.as_mut_ptr(), vector) };
+    while half > 0 {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+        half /= 2;
+    }
+    lanes[0]
 }

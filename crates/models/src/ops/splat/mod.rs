@@ -11,7 +11,7 @@
 mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
-mod lanes;
+mod reach;
 
 use burn::tensor::Tensor;
 
@@ -36,6 +36,7 @@ pub(crate) struct Field {
 }
 
 impl Field {
+    #[inline(always)]
     fn centre(&self, axis: usize, index: usize) -> f32 {
         self.min[axis] + (index as f32 + 0.5) * self.voxel
     }
