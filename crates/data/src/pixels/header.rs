@@ -152,6 +152,9 @@ impl Header {
             check_size(frame.width, frame.height)?;
             ([frame.width, frame.height], frame.orientation, frame.decoding_bytes(length), eighth::supports(&frame))
         } else {
+            if format == Format::WebP {
+                truncation::check_webp_claims(file, length)?;
+            }
             let (mut decoder, working) = format.open(file, length)?;
             let (width, height) = decoder.dimensions();
             check_size(width, height)?;

@@ -50,6 +50,44 @@ fn png_end(file: &mut Reader) -> Result<u64> {
     }
 }
 
+/// The decoder allocates by what the chunks of an extended WebP file claim, before it finds them false.
+pub(super) fn check_webp_claims(file: &mut Reader, length: u64) -> Result<()> {
+    if at(file, 12)? != *b"VP8X" {
+        return Ok(());
+    }
+    let start: [u8; 30] = at(file, 0)?;
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte));
+    let canvas = [24, 27].map(|place| number(&start[place..][..3]) + 1);
+    // A chunk is a name, a length and the data, padded to an even length.
+    let mut check = |place: u64| {
+        let head: [u8; 8] = at(file, place)?;
+        let end = place + 8 + number(&head[4..]);
+        if head.starts_with(b"EXIF") && end > length {
+            return Err(DecodeError::Truncated);
+        } else if head.starts_with(b"VP8 ") {
+            let size: [u8; 4] = at(file, place + 14)?;
+            if size.chunks(2).zip(canvas).any(|(side, most)| number(side) & 0x3fff > most) {
+                return Err(DecodeError::undecodable("its headers disagree about the size"));
+            }
+        }
+        Ok((head.starts_with(b"ANMF"), end.next_multiple_of(2)))
+    };
+    // The decoder looks ten bytes past the stated end.
+    let (mut place, last) = (12, (number(&start[4..8]) + 18).min(length - 7));
+    while place < last {
+        let (is_frame, next) = check(place)?;
+        // A frame of an animation holds a picture, or alpha and a picture.
+        if is_frame
+            && let (_, second) = check(place + 24)?
+            && second + 8 <= next
+        {
+            check(second)?;
+        }
+        place = next;
+    }
+    Ok(())
+}
+
 /// The end of the pixel rows, which are padded to four bytes. Run-length coded files state the length instead.
 fn bmp_end(file: &mut Reader) -> Result<u64> {
     const OS2_HEADER: u32 = 12;

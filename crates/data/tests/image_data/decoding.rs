@@ -106,9 +106,30 @@ fn a_crop_that_leaves_the_picture_is_cut_off() {
     assert_eq!(resized(99.0, f64::NAN).pixel(0, 0)[0], 210);
 }
 
+#[test]
+fn a_webp_chunk_that_claims_too_much_is_refused_by_the_header() {
+    let claim = |mut file: Vec<u8>, chunk: &[u8], offset: usize| {
+        let place = file.windows(4).position(|name| name == chunk).unwrap() + offset;
+        file[place..][..4].copy_from_slice(&[0xff, 0x3f, 0xff, 0x3f]);
+        Header::read(Cursor::new(file)).unwrap_err()
+    };
+    let fixture = |name: &str| fixtures("formats").into_iter().find(|fixture| fixture.0 == name).unwrap();
+    assert!(matches!(claim(fixture("turned6.webp").1, b"EXIF", 4), DecodeError::Truncated));
+
+    let (_, plain, expected) = fixture("lossy.webp");
+    let [width, height] = [expected.width, expected.height].map(|side| (side - 1).to_le_bytes());
+    let length = (plain.len() as u32 + 10).to_le_bytes();
+    let extended =
+        [b"RIFF", &length[..], b"WEBPVP8X\x0a\0\0\0\0\0\0\0", &width[..3], &height[..3], &plain[12..]].concat();
+    assert_eq!(pixels::decode(&extended).unwrap(), pixels::decode(&plain).unwrap());
+    assert!(claim(extended, b"VP8 ", 14).to_string().contains("disagree"));
+}
+
 /// Decodes `file` if its header is accepted, and holds the peak against the header's figure.
 fn assert_bounded(file: &[u8]) {
-    let Ok(scratch) = Header::read(Cursor::new(file)).map(|header| header.scratch(16, 16)) else { return };
+    let (header, peak) = peak_of(|| Header::read(Cursor::new(file)));
+    assert!(peak < Bytes::mib(4), "{peak} for the header of {:x?}", &file[..16]);
+    let Ok(scratch) = header.map(|header| header.scratch(16, 16)) else { return };
     if scratch < Bytes::mib(32) {
         let (_, peak) = peak_of(|| pixels::decode_resized(file, Crop::WHOLE, 16, 16, Filter::Bicubic));
         assert!(peak <= scratch, "{peak} against {scratch} for {:x?}", &file[..16]);
@@ -118,8 +139,14 @@ fn assert_bounded(file: &[u8]) {
 #[test]
 fn damaged_files_cause_no_panic_and_stay_inside_their_bound() {
     let damage = prop::collection::vec((any::<Index>(), any::<u8>()), 1..6);
-    let config =
-        |cases| ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+    // Shrinking a case that takes gigabytes would take minutes.
+    let config = |cases| ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        max_shrink_iters: 0,
+        failure_persistence: None,
+        ..Default::default()
+    };
     // In a large photo the tables and the first scan header lie in the first 400 bytes.
     for (files, reach, cases) in [(fixtures("formats"), usize::MAX, 3000), (large_photos(), 400, 40)] {
         proptest!(config(cases), |(which in any::<Index>(), damage in damage.clone())| {

@@ -71,9 +71,13 @@ fn boxes_hold_the_points_that_the_generator_counted() {
     let dataset = street.open();
     let mut rows = street.rows("sample_annotation").into_iter();
     for frame in frames(&dataset) {
-        for (object, row) in dataset.objects(&frame).unwrap().iter().zip(&mut rows) {
-            let inside = frame.points.iter().filter(|&&point| object.contains(point)).count();
-            assert_eq!(row["num_lidar_pts"], inside);
+        let objects = dataset.objects(&frame).unwrap();
+        for (object, row) in objects.iter().zip(&mut rows) {
+            let inside: Vec<_> = frame.points.iter().filter(|&&point| object.contains(point)).collect();
+            // Pedestrians walk through each other, and a point on a face that two share counts for one of them.
+            let is_shared = |point: &&&[f32; 3]| objects.iter().filter(|other| other.contains(***point)).count() > 1;
+            let (shared, counted) = (inside.iter().filter(is_shared).count(), row["num_lidar_pts"].as_u64().unwrap());
+            assert!((inside.len() - shared..=inside.len()).contains(&(counted as usize)), "{} in {row}", inside.len());
         }
     }
     assert!(rows.next().is_none());
