@@ -12,7 +12,7 @@ use lowburn_train::{
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-const POINTS: u64 = 1 << 19;
+const POINTS: u64 = 1 << 17;
 const WIDTHS: [usize; 5] = [2, 128, 128, 128, 1];
 
 struct Surface {
@@ -71,8 +71,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let argument = |place, default: &str| std::env::args().nth(place).unwrap_or_else(|| default.into());
     let mut settings = Settings::default();
     settings.device = argument(1, "cpu").parse()?;
-    settings.memory = Some(argument(2, "64MiB").parse()?);
-    (settings.batch_size, settings.lr, settings.threads) = (8192, 0.01, Some(2));
+    settings.memory = Some(argument(2, "56MiB").parse()?);
+    (settings.batch_size, settings.lr, settings.threads) = (4096, 0.01, Some(2));
 
     let mut params = Params::default();
     let layer = |index: usize| Linear::new(&mut params, &format!("layers.{index}"), WIDTHS[index], WIDTHS[index + 1]);

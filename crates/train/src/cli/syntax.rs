@@ -23,7 +23,9 @@ fn mistake(line: &str, message: &str) -> Option<&'static str> {
     Some(match value {
         _ if message.contains("duplicate") => "sets a key twice; keep one",
         _ if !is_quoted && line.contains(['“', '”', '„', '‘', '’']) => "has curly quotes; type straight ones",
-        _ if !is_quoted && line.contains('\u{a0}') => "has a non-breaking space; type a plain one",
+        _ if line.split(['"', '\'']).step_by(2).any(|outside| outside.contains('\u{a0}')) => {
+            "has a non-breaking space; type a plain one"
+        }
         _ if value.contains('\\') && !value.starts_with('\'') => {
             r"has backslashes; put Windows paths in single quotes, as in 'C:\photos'"
         }

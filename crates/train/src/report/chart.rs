@@ -116,7 +116,7 @@ impl Axis {
         let size = low.abs().max(high.abs());
         let (low, high) = match high - low {
             _ if size < 1e-30 => (0.0, 1.0),
-            range if range < size * 1e-3 => (low - size * 0.01, high + size * 0.01),
+            range if range < size * 1e-3 => (low - size * 0.02, high),
             _ => (low, high),
         };
         let tick = round_up((high - low) / 5.0);
@@ -178,7 +178,7 @@ mod tests {
         };
         assert_eq!(labels(0.23, 1.61), "0 0.5 1.0 1.5 2.0");
         assert_eq!(labels(0.0, 3e-5), "0 1e-5 2e-5 3e-5");
-        assert_eq!(labels(1.0, 1.0), "0.990 0.995 1.000 1.005 1.010");
+        assert_eq!(labels(1.0, 1.0), "0.980 0.985 0.990 0.995 1.000");
         assert_eq!([9_999, 12_340, 250_000, 1_500_000].map(count), ["9999", "12.3k", "250k", "1.5M"]);
     }
 

@@ -125,7 +125,7 @@ fn memory(peak: &Series, summary: &Summary) -> Option<Chart> {
     let levels = [("planned", summary.memory.planned_bytes), ("budget", summary.memory.budget_bytes)];
     let levels = levels.map(|(name, bytes)| (format!("{name} {bytes}"), name, bytes.0 as f64));
     let curve = Curve { name: "peak so far", class: "training", series: peak };
-    Chart::new("Memory against the budget", Scale::Bytes, summary.steps, &[curve], &levels)
+    Chart::new("Memory", Scale::Bytes, summary.steps, &[curve], &levels)
 }
 
 fn settings(path: &Path) -> io::Result<Table> {

@@ -26,11 +26,13 @@ impl Skips {
         let mut row = csv::ByteRecord::new();
         while file.read_byte_record(&mut row)? {
             let cell = |column| clip(unguarded(&String::from_utf8_lossy(row.get(column).unwrap_or_default())));
-            let reason = cell(1);
+            let mut reason = cell(1);
             count += 1;
             if first.len() < LISTED {
                 first.push(vec![cell(0), reason.clone()]);
             }
+            // What follows in brackets is the sample's own detail.
+            reason.truncate(reason.find(" (").unwrap_or(reason.len()));
             if reasons.len() < MOST_REASONS || reasons.contains_key(&reason) {
                 *reasons.entry(reason).or_default() += 1;
             } else {
@@ -61,7 +63,8 @@ mod tests {
     #[test]
     fn a_long_list_is_counted_whole_and_kept_in_part() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let row = |line: u32| format!("'=a.txt:{line},reason {}\n", if line.is_multiple_of(2) { 0 } else { line });
+        let row =
+            |line: u32| format!("'=a.txt:{line},reason {} ({line})\n", if line.is_multiple_of(2) { 0 } else { line });
         std::fs::write(&file, format!("source,reason\n{}", (0..10_000).map(row).collect::<String>())).unwrap();
         let skips = serde_json::json!(Skips::read(file.path()).unwrap());
         let rows = |table: &str| skips[table]["rows"].as_array().unwrap().clone();

@@ -69,7 +69,7 @@ fn a_file_that_cannot_be_read_names_its_mistake() {
         ("memory = 4GiB", "has text without quotes"),
         ("memory = 4", "has no unit"),
         ("model = “scratch:resnet18”", "has curly quotes"),
-        ("seed\u{a0}= 1", "has a non-breaking space"),
+        ("model =\u{a0}'a'", "has a non-breaking space"),
         ("strict = True", "needs true or false, in lower case"),
         ("epochs: 3", "has no `=`"),
         ("epochs =", "has no value"),
