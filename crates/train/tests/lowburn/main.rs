@@ -15,6 +15,8 @@ mod occupancy;
 mod report;
 #[cfg(feature = "image")]
 mod runs;
+#[cfg(feature = "text")]
+mod text;
 
 /// For the tests that call the trainer in this process.
 #[global_allocator]
