@@ -89,20 +89,6 @@ impl Driver for Wgpu {
 
     /// Blocks for transfers count too: a driver may put those on the card.
     fn held(&self) -> Option<u64> {
-        if std::env::var_os("GPUDBG").is_some() {
-            let r = self.device.generate_allocator_report()?;
-            let mut m = std::collections::BTreeMap::<u64, u64>::new();
-            for a in r.allocations.iter().filter(|a| a.size <= 65536) {
-                *m.entry(a.size.next_power_of_two()).or_default() += 1;
-            }
-            eprintln!(
-                "DBG res {} alloc {} n {} blocks {} {m:?}",
-                r.total_reserved_bytes >> 20,
-                r.total_allocated_bytes >> 20,
-                r.allocations.len(),
-                r.blocks.len()
-            );
-        }
         self.device.generate_allocator_report().map(|report| report.total_reserved_bytes)
     }
 

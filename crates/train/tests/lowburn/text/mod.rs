@@ -62,6 +62,8 @@ impl Case for Tsdae {
 }
 
 promises!(Tsdae);
+#[cfg(feature = "wgpu")]
+crate::gpu::checks!(Tsdae);
 
 #[test]
 fn the_built_in_example_learns_offline_and_its_model_can_be_used() {
