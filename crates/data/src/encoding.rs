@@ -90,6 +90,9 @@ impl Decoded {
         if let Some((_, kind)) = SIGNATURES.iter().find(|(signature, _)| this.raw.starts_with(signature)) {
             return Err(Error::invalid(path, format!("is {kind}"), SAVE_AS_TEXT));
         }
+        if this.raw.get(257..263).is_some_and(|mark| mark == b"ustar\0" || mark == b"ustar ") {
+            return Err(Error::invalid(path, "is a tar archive", "unpack it, and name the folder"));
+        }
         let controls = this.raw.iter().filter(|&&byte| is_control(byte.into())).count();
         if let Some((encoding, mark)) = Encoding::for_bom(&this.raw) {
             this.raw.drain(..mark);

@@ -44,9 +44,10 @@ pub mod pixels;
 #[cfg(feature = "tables")]
 #[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod table;
-
 #[cfg(feature = "text")]
 pub mod text;
+#[cfg(any(feature = "tables", feature = "pixels"))]
+mod unwind;
 
 pub use crate::bytes::{Bytes, ParseBytesError};
 #[cfg(feature = "tables")]

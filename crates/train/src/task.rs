@@ -102,6 +102,8 @@ pub struct Outline {
     pub scratch_bytes: Bytes,
     /// All else on the host: the index, a tokenizer, the tallies of evaluation.
     pub resident_bytes: Bytes,
+    /// What indexing took besides, and gave back before any weight was loaded.
+    pub indexing_bytes: Bytes,
     /// On a GPU, what the stages take on the host.
     pub staging_bytes: Bytes,
     /// Changes when the data does, so that a run is not resumed on other data.
@@ -124,6 +126,7 @@ impl Outline {
             sample_bytes,
             scratch_bytes: Bytes(0),
             resident_bytes: Bytes(0),
+            indexing_bytes: Bytes(0),
             staging_bytes: Bytes(0),
             fingerprint: samples.to_string(),
             advice: Vec::new(),

@@ -1,6 +1,7 @@
 //! The trainer's front: a device, threads and a budget, on which tasks are planned, trained and run.
 
 use std::{
+    cell::Cell,
     path::Path,
     sync::{Arc, atomic::AtomicBool},
 };
@@ -84,13 +85,21 @@ impl Trainer {
     pub fn infer<R: Send>(&self, task: &impl Task, run: impl FnOnce(&Inference) -> Result<R> + Send) -> Result<R> {
         self.within(|| {
             let plan = self.plan_with(task, None).accepted()?;
-            let skip = |skipped: Skipped| Logs::mention(self, &skipped, 1);
+            let count = Cell::new(0);
+            let skip = |skipped: Skipped| {
+                count.update(|count| count + 1);
+                Logs::mention(self, &skipped, count.get())
+            };
             task.skipped().try_for_each(skip)?;
             system::settle();
             self.remarks().for_each(|remark| self.console.note(remark));
             self.hardware.confine(plan.planned_bytes.0);
             task.load(self.settings.seed, self.hardware.device())?;
-            run(&self.inference(&plan, &skip))
+            let result = run(&self.inference(&plan, &skip))?;
+            if count.get() > 0 {
+                self.console.note(format!("{} skipped in all", count.get()));
+            }
+            Ok(result)
         })
     }
 

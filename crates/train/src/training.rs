@@ -11,7 +11,7 @@ use lowburn_data::Key;
 use lowburn_models::{Error as ModelError, Param, ops};
 
 use crate::{
-    Error, Outline, Plan, Result, Samples, Summary, Task, Trainer,
+    Error, Outline, Plan, Result, Samples, Scores, Summary, Task, Trainer,
     console::clock,
     optimizer::Optimizer,
     run::{Best, Folder, Logs, Opening, State, StepLine},
@@ -46,6 +46,11 @@ pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: 
         Err(Error::Model(ModelError::Device(cause))) => {
             run.recover();
             return Err(Error::DeviceFailed { cause, saved: run.save().ok().map(|()| run.state.step) });
+        }
+        // The weights are sound, so the steps since the last checkpoint need not be lost.
+        Err(failure @ (Error::File(_) | Error::Strict(_))) => {
+            _ = run.save();
+            return Err(failure);
         }
         Err(failure) => return Err(failure),
     }
@@ -217,19 +222,26 @@ impl<'a, T: Task> Run<'a, T> {
             return Ok(());
         }
         let scores = self.task.evaluate(&self.trainer.inference(&self.plan, &|skipped| self.logs.skip(skipped)))?;
+        if let Some(scores) = scores {
+            self.keep_if_best(&scores)?;
+            self.logs.evaluation(step, self.epoch(), self.state.samples_seen, &scores)?;
+        }
         self.state.evaluated = Some(step);
-        let Some(scores) = scores else { return Ok(()) };
-        self.logs.evaluation(step, self.epoch(), self.state.samples_seen, &scores)?;
+        Ok(())
+    }
+
+    fn keep_if_best(&mut self, scores: &Scores) -> Result<()> {
+        let step = self.state.step;
         if step == 0 {
             self.trainer.console.note(format!("Before training: {scores}"));
-            self.state.before = Some(scores);
+            self.state.before = Some(scores.clone());
             return Ok(());
         }
         self.trainer.console.note(format!("Epoch {}, step {step}: {scores}", self.epoch()));
         if self.state.best.as_ref().is_none_or(|best| scores.merit() >= best.scores.merit()) {
             self.check_weights()?;
             self.folder.replace_model(|folder| self.task.export(folder))?;
-            self.state.best = Some(Best { step, scores });
+            self.state.best = Some(Best { step, scores: scores.clone() });
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::{
     folders::{Layout, relative},
     index::{Builder, Index, Label},
     labels::LabelFile,
-    names::{has_extension, last_name, quote},
+    names::{has_extension, last_name, quote, stem},
     shards,
     tree::{Listing, Tree, is_picture},
 };
@@ -27,6 +27,13 @@ pub(super) fn index(paths: &[PathBuf], labelled: bool) -> Result<Index> {
         if labelled && real[..number].contains(&real[number]) {
             index.note(format!("{} is given twice, and read once", path.display()));
             continue;
+        }
+        if labelled
+            && paths.len() > 1
+            && path.is_dir()
+            && Split::of_folder(path).is_some_and(|split| split != Split::Train)
+        {
+            index.note(format!("{} is named beside other data, so it is no split of its own", path.display()));
         }
         match (path.is_dir(), labelled) {
             (true, true) => read_labelled_folder(path, paths.len() == 1, &mut index)?,
@@ -76,12 +83,10 @@ fn read_any_folder(root: &Path, index: &mut Builder) -> Result<()> {
 fn read_labelled_folder(root: &Path, alone: bool, index: &mut Builder) -> Result<()> {
     let layout = Layout::of(root, alone)?;
     let lists = label_files(root, &layout);
-    // Next to class folders a table may be anything, so it counts only where it plainly holds the labels.
-    let outranks_folders = |list: &PathBuf| {
-        (is_metadata(list) || layout.splits.is_empty() && !has_extension(list, &["txt"]))
-            && LabelFile::open(list).is_ok_and(|file| file.names_its_labels())
-    };
-    if layout.has_classes() && !lists.iter().any(outranks_folders) {
+    if layout.has_classes() && !lists.iter().any(|list| outranks(list, &layout)) {
+        for list in lists.iter().filter(|list| LabelFile::open(list).is_ok()) {
+            index.note(format!("{} is not used, as the folders give the labels; name it to use it", list.display()));
+        }
         return layout.read(index);
     }
     let (mut used, mut failure) = (Vec::new(), None);
@@ -106,6 +111,16 @@ fn read_labelled_folder(root: &Path, alone: bool, index: &mut Builder) -> Result
         return failure.map_or_else(|| layout.read(index), Err);
     }
     shards.iter().try_for_each(|shard| shards::read(shard, &relative(shard, root), index))
+}
+
+/// Whether `list` plainly holds the labels. Next to class folders a table may be anything, such as captions.
+fn outranks(list: &Path, layout: &Layout) -> bool {
+    let Ok(file) = LabelFile::open(list).and_then(LabelFile::with_labels) else { return false };
+    let says_more = (layout.splits.is_empty() || layout.has_flat_validation()) && file.is_for_training();
+    match is_metadata(list) {
+        true => file.names_its_labels(),
+        false => says_more && (stem(list) != "annotations" || file.names_its_labels()),
+    }
 }
 
 /// Hugging Face's `metadata` files; else a list for each split, as in mmpretrain's `meta` folder; else `labels`.
@@ -140,8 +155,4 @@ fn is_shard(path: &Path) -> bool {
 
 fn is_metadata(path: &Path) -> bool {
     has_extension(path, &["csv", "jsonl", "parquet"]) && stem(path) == "metadata"
-}
-
-fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
 }

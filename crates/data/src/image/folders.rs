@@ -39,23 +39,24 @@ impl Layout {
         let mut folders = layout.open(root)?;
         // Unpacking an archive often leaves the data set one folder further down.
         while let [only] = &folders[..]
-            && split_of(only).is_none()
+            && Split::of_folder(only).is_none()
             && layout.frame.len() < 4
             && is_wrapper(only, alone)?
         {
             folders = layout.open(&only.clone())?;
         }
-        let (named, others): (Vec<_>, Vec<_>) = folders.iter().cloned().partition(|folder| split_of(folder).is_some());
+        let (named, others): (Vec<_>, Vec<_>) =
+            folders.iter().cloned().partition(|folder| Split::of_folder(folder).is_some());
         if !are_splits(&named, &others)? {
             layout.classes.extend(folders.into_iter().map(|folder| (Split::Train, folder)));
             return Ok(layout);
         }
-        if named.iter().any(|folder| split_of(folder) == Some(Split::Train)) {
+        if named.iter().any(|folder| Split::of_folder(folder) == Some(Split::Train)) {
             layout.strays = others;
         } else {
             layout.classes.extend(others.into_iter().map(|folder| (Split::Train, folder)));
         }
-        for (split, folder) in named.iter().filter_map(|folder| Some((split_of(folder)?, folder))) {
+        for (split, folder) in named.iter().filter_map(|folder| Some((Split::of_folder(folder)?, folder))) {
             let mut classes = layout.open(folder)?;
             if let [only] = &classes[..]
                 && only.file_name() == folder.file_name()
@@ -81,6 +82,12 @@ impl Layout {
     /// Whether the folders tell at least two classes apart.
     pub(super) fn has_classes(&self) -> bool {
         self.classes.windows(2).any(|pair| pair[0].1.file_name() != pair[1].1.file_name())
+    }
+
+    /// Whether there is a validation folder, with no class folders in it.
+    pub(super) fn has_flat_validation(&self) -> bool {
+        self.splits.iter().any(|folder| Split::of_folder(folder) == Some(Split::Validation))
+            && self.classes.iter().all(|(split, _)| *split != Split::Validation)
     }
 
     pub(super) fn read(&self, index: &mut Builder) -> Result<()> {
@@ -113,10 +120,6 @@ pub(super) fn relative(path: &Path, root: &Path) -> String {
     parts.join("/")
 }
 
-fn split_of(folder: &Path) -> Option<Split> {
-    Split::named(&last_name(folder))
-}
-
 fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut folders = Listing::of(folder).map_err(Error::io(folder))?.folders;
     folders.retain(|folder| holds_pictures(folder));
@@ -127,12 +130,17 @@ fn subfolders(folder: &Path) -> Result<Vec<PathBuf>> {
 fn is_wrapper(folder: &Path, alone: bool) -> Result<bool> {
     let inner = subfolders(folder)?;
     let repeats_name = folder.parent().is_some_and(|parent| parent.file_name() == folder.file_name());
-    Ok(!inner.is_empty() && (alone || repeats_name) || inner.iter().any(|folder| split_of(folder).is_some()))
+    Ok(inner.len() > usize::from(!alone && !repeats_name)
+        || inner.iter().any(|folder| Split::of_folder(folder).is_some()))
 }
 
 /// Whether the folders `named` like splits are splits. Beside `bus` and `car`, `train` is a class.
 fn are_splits(named: &[PathBuf], others: &[PathBuf]) -> Result<bool> {
     let inner = named.iter().map(|folder| subfolders(folder)).collect::<Result<Vec<_>>>()?.concat();
     let repeats_class = inner.iter().any(|class| others.iter().any(|other| other.file_name() == class.file_name()));
-    Ok(others.is_empty() || repeats_class || !inner.is_empty() && (named.len() > 1 || others.len() == 1))
+    let has = |wanted: fn(Split) -> bool| named.iter().filter_map(|folder| Split::of_folder(folder)).any(wanted);
+    let has_two = has(|split| split == Split::Train) && has(|split| split != Split::Train);
+    // `test1` and `test2`, with pictures directly in them, are classes too.
+    let is_lone = others.is_empty() && (named.len() == 1 || !inner.is_empty());
+    Ok(has_two || is_lone || repeats_class || !inner.is_empty() && (named.len() > 1 || others.len() == 1))
 }

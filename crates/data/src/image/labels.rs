@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     Split,
     index::{Builder, Label},
-    names::{LABEL_COLUMNS, USUAL_EXTENSIONS, class_in, has_picture_extension, last_name, quote},
+    names::{LABEL_COLUMNS, USUAL_EXTENSIONS, class_in, has_picture_extension, last_name, quote, stem},
     tree::Listing,
 };
 use crate::{
@@ -42,8 +42,8 @@ impl LabelFile {
         let table = Table::open(path, &[FILE_COLUMNS, LABEL_COLUMNS, SPLIT_COLUMNS, &["id"]].concat())?;
         let width = table.columns().len();
         let beside = path.parent().unwrap_or(Path::new(""));
-        let own_split = path.file_stem().and_then(|stem| Split::mentioned(stem.as_ref()));
-        let default_split = own_split.or_else(|| Split::named(&last_name(beside))).unwrap_or(Split::Train);
+        let own_split = Split::mentioned(stem(path).replace("labels", " ").as_ref());
+        let default_split = own_split.or_else(|| Split::of_folder(beside)).unwrap_or(Split::Train);
         let folders = likely_folders(beside, default_split);
 
         let has_pictures = |&column: &usize| table.sample(column).any(|cell| has_picture_extension(cell.as_ref()));
@@ -83,6 +83,10 @@ impl LabelFile {
     /// Whether a column is headed as the one that holds the labels.
     pub(super) fn names_its_labels(&self) -> bool {
         self.table.column(LABEL_COLUMNS).is_some()
+    }
+
+    pub(super) fn is_for_training(&self) -> bool {
+        self.default_split == Split::Train
     }
 
     /// Fails unless it is clear where the labels are.
@@ -129,8 +133,9 @@ impl LabelFile {
             };
             let folder = split_folders.iter().find(|(of, _)| *of == split).map_or(&self.folder, |(_, folder)| folder);
             let found = find(folder, name);
-            // A list has no columns by which its title or header could have been told from its rows.
-            is_at_top &= cells.len() == 1 && found.is_none() && !has_picture_extension(name.as_ref());
+            // Without a header, or in a list, nothing told a title from the rows.
+            let may_be_title = cells.len() == 1 || !self.table.has_header() && cells[1..].iter().all(String::is_empty);
+            is_at_top &= may_be_title && found.is_none() && !has_picture_extension(name.as_ref());
             match found {
                 None if is_at_top => {}
                 None if name.is_empty() => index.reject(at_row(), "the row names no file"),
@@ -149,9 +154,9 @@ impl LabelFile {
 
     /// Where the names were found in one split's folder and a column gives the split, the folders of all splits.
     fn split_folders(&self) -> Vec<(Split, PathBuf)> {
-        let is_split = self.split.is_some() && Split::named(&last_name(&self.folder)).is_some();
+        let is_split = self.split.is_some() && Split::of_folder(&self.folder).is_some();
         let siblings = self.folder.parent().filter(|_| is_split).into_iter().flat_map(folders_in);
-        siblings.filter_map(|folder| Some((Split::named(&last_name(&folder))?, folder))).collect()
+        siblings.filter_map(|folder| Some((Split::of_folder(&folder)?, folder))).collect()
     }
 }
 

@@ -40,6 +40,15 @@ impl Split {
         }
     }
 
+    /// The split that a folder stands for: its plain name, or one such as `training_set`, `seg_test` or `val2017`.
+    pub(super) fn of_folder(folder: &Path) -> Option<Self> {
+        const FILLERS: &[&str] = &["", "set", "data", "dataset", "images", "imgs", "img", "photos", "seg", "split"];
+        let name = last_name(folder).to_lowercase();
+        let mut words = name.split(|letter: char| !letter.is_alphabetic()).filter(|word| !FILLERS.contains(word));
+        let only = words.next().filter(|_| words.next().is_none())?;
+        FILLERS.iter().find_map(|filler| Self::named(only.strip_suffix(filler)?))
+    }
+
     /// The split named in the last part of `path` to name one, as in `data/train-00000-of-00003.parquet`.
     /// A name such as `train_val.csv` is for training.
     pub(super) fn mentioned(path: &Path) -> Option<Self> {
@@ -61,6 +70,11 @@ pub(super) fn has_picture_extension(path: &Path) -> bool {
 /// The last part of `path` as text.
 pub(super) fn last_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The file's name without its extension, in lower case.
+pub(super) fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// Whether a system or a tool made this file or folder for itself.

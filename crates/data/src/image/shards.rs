@@ -6,7 +6,6 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, BufWriter, Cursor, Write},
-    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
 };
 
@@ -36,6 +35,7 @@ use crate::{
     cache::{self, Stamp},
     pixels::{DecodeError, Header},
     table::same_name,
+    unwind::caught,
 };
 
 const IMAGE_COLUMNS: &[&str] = &["image", "img", "picture", "photo"];
@@ -77,9 +77,7 @@ pub(super) fn read(path: &Path, within: &str, index: &mut Builder) -> Result<()>
         remove_older_entries(&spool);
         let copy =
             |pictures: &mut File| cache::publish(&list, |rows| shard.spool(image, label, pictures, rows, &spool));
-        // The Parquet reader panics on some damaged pages.
-        panic::catch_unwind(AssertUnwindSafe(|| cache::publish(&spool, copy)))
-            .unwrap_or_else(|_| Err(damaged(path, "a page is malformed")))?;
+        caught(|| cache::publish(&spool, copy)).unwrap_or_else(|| Err(damaged(path, "a page is malformed")))?;
     }
 
     let mut offset = 0;

@@ -1,6 +1,10 @@
 //! One camera's image at the model's size, and the projection that goes with it.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use glam::{DMat3, DVec3, DVec4};
 
@@ -56,6 +60,18 @@ pub(super) fn scratch(stored: [u32; 2], size: [u32; 2]) -> Bytes {
     Bytes(area(stored)) * 16 + Bytes(area(between)) * 3 + Bytes(area(size)) * 6 + Bytes::mib(6)
 }
 
+/// An image's path and header, if it is whole and of the size in the tables.
+pub(super) fn open(catalog: &Catalog, reading: usize) -> Result<(PathBuf, Header), Skipped> {
+    let path = catalog.files.path(&catalog.index, reading)?;
+    let header = Header::of_file(&path).map_err(|cause| Skipped::new(path.display(), cause))?;
+    let ([width, height], [across, down]) = (catalog.index.readings[reading].size, [header.width(), header.height()]);
+    if [across, down] != [width, height] {
+        let reason = format!("it is {across} x {down}, but the tables calibrate it for {width} x {height}");
+        return Err(Skipped::new(path.display(), reason));
+    }
+    Ok((path, header))
+}
+
 pub(super) fn load(
     catalog: &Catalog,
     reading: usize,
@@ -63,14 +79,8 @@ pub(super) fn load(
     size: [u32; 2],
 ) -> Result<Camera, Skipped> {
     let (row, mount) = (&catalog.index.readings[reading], catalog.index.mount(reading));
-    let path = catalog.files.path(&catalog.index, reading)?;
+    let (path, header) = open(catalog, reading)?;
     let skip = |reason: String| Skipped::new(path.display(), reason);
-    let header = Header::of_file(&path).map_err(|cause| skip(cause.to_string()))?;
-    let ([width, height], found) = (row.size, [header.width(), header.height()]);
-    if found != row.size {
-        let [across, down] = found;
-        return Err(skip(format!("it is {across} x {down}, but the tables calibrate it for {width} x {height}")));
-    }
     if header.scratch(size[0], size[1]) > scratch(row.size, size) {
         return Err(skip("it needs more memory than a camera image of its size; save it again as JPEG".into()));
     }

@@ -52,6 +52,9 @@ enum Fault {
     Damaged(Skipped),
 }
 
+/// The points in a frame's scan, which its neighbours may use whatever else it lacks; and whether it has labels.
+type Verdict = (Option<u32>, Result<bool, Fault>);
+
 impl Catalog {
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
         let layout = Layout::find(paths, options)?;
@@ -139,7 +142,13 @@ impl Catalog {
 
     fn survey(&mut self, unlabelled: bool) {
         let frames = self.index.samples.len();
-        let verdicts: Vec<_> = (0..frames as u32).into_par_iter().map(|frame| self.judge(frame, unlabelled)).collect();
+        let mut verdicts: Vec<_> =
+            (0..frames as u32).into_par_iter().map(|frame| self.judge(frame, unlabelled)).collect();
+        let mut first = 0;
+        for scene in self.index.samples.chunk_by(|one, next| one.scene == next.scene) {
+            self.refuse_short_scans(first as u32, &mut verdicts[first..first + scene.len()], unlabelled);
+            first += scene.len();
+        }
         let mut missing = 0;
         for (frame, (points, verdict)) in (0..).zip(verdicts) {
             self.points.push(points);
@@ -160,8 +169,21 @@ impl Catalog {
         }
     }
 
-    /// The points in a frame's scan, which its neighbours may use whatever else it lacks; and whether it has labels.
-    fn judge(&self, frame: u32, unlabelled: bool) -> (Option<u32>, Result<bool, Fault>) {
+    /// A file that was cut between two points shows only beside the others of its scene, which starts at `first`.
+    fn refuse_short_scans(&self, first: u32, scene: &mut [Verdict], unlabelled: bool) {
+        let Some(usual) = scan::usual_count(scene.iter().filter_map(|(points, _)| *points).collect()) else { return };
+        for (frame, (points, verdict)) in (first..).zip(scene) {
+            let Some(few) = points.take_if(|points| *points < usual / 4 * 3) else { continue };
+            let reason = format!("the LiDAR file is cut short: it has {few} points, and its scene's others {usual}");
+            let path = self.files.path(&self.index, self.reference(frame)).unwrap_or_default();
+            if verdict.is_ok() {
+                *verdict =
+                    if unlabelled { Ok(false) } else { Err(Fault::Damaged(Skipped::new(path.display(), reason))) };
+            }
+        }
+    }
+
+    fn judge(&self, frame: u32, unlabelled: bool) -> Verdict {
         if let Err(reason) = self.check_rows(frame) {
             return (None, Err(Fault::Damaged(self.skip(frame, reason))));
         }

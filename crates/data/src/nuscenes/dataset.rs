@@ -2,10 +2,11 @@
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
+use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    CLASS_NAMES, Frame, Grid, LabelSource, Object,
+    CLASS_NAMES, Frame, Grid, LabelSource, Object, camera,
     catalog::Catalog,
     frame,
     index::Sample,
@@ -88,6 +89,13 @@ impl Dataset {
         &self.catalog.skipped
     }
 
+    /// Reads the header of every image, and lists the frames that a stream would skip on that account.
+    pub fn check_images(&self) -> Vec<Skipped> {
+        let cameras = |id: u32| self.catalog.index.cameras_of(self.frame(id));
+        let fault = |&id: &u32| cameras(id).find_map(|reading| camera::open(&self.catalog, reading).err());
+        self.ids.par_iter().filter_map(fault).collect()
+    }
+
     /// What the user should be told about the data, a sentence each.
     pub fn notes(&self) -> &[String] {
         &self.catalog.notes
@@ -145,11 +153,18 @@ impl Dataset {
 
     /// Training frames, validation frames, and a sentence that says how they were chosen.
     ///
-    /// Without a `fraction` this is the official split, if that leaves neither side empty. Otherwise `key` picks whole
-    /// scenes, as neighbouring frames are nearly the same; a single scene gives its last frames.
+    /// Without a `fraction` this is the `train` and `val` of `splits.json`, else the official split, if that leaves
+    /// neither side empty. Otherwise `key` picks whole scenes, as neighbouring frames are nearly the same; a single
+    /// scene gives its last frames.
     pub fn split(&self, fraction: Option<f64>, key: Key) -> (Self, Self, String) {
         let mut scenes = self.scenes();
         let mut reason = "";
+        if fraction.is_none()
+            && Splits::read(&self.catalog.layout).is_ok_and(|splits| splits.has_own_pair())
+            && let [Ok(training), Ok(validation)] = ["train", "val"].map(|name| self.with_scenes(&[name.into()]))
+        {
+            return (training, validation, "using the train and val of splits.json".into());
+        }
         if let Some([train, val]) = splits::official_pair(&self.catalog.layout, &scenes).filter(|_| fraction.is_none())
         {
             let (validation, training) = self.partition(|scene| splits::is_official(val, scene));

@@ -31,6 +31,8 @@ impl Layout {
             let folders = subfolders(path)?;
             roots.push(root_of(path)?);
             let own = path.join(MAIN_TABLE).is_file();
+            // The tables may also lie right beside the sensor files.
+            roots.extend((own && !folders.is_empty()).then(|| path.clone()));
             let found = if own { vec![path.clone()] } else { folders };
             for folder in found.into_iter().filter(|folder| folder.join(MAIN_TABLE).is_file()) {
                 if !versions.iter().any(|known: &PathBuf| same_folder(known, &folder)) {

@@ -35,6 +35,13 @@ pub(super) fn point_count(bytes: u64) -> Result<u32, String> {
     }
 }
 
+/// The median of `counts`, if most of them are within a twentieth of it, as those of a spinning sensor are.
+pub(super) fn usual_count(mut counts: Vec<u32>) -> Option<u32> {
+    counts.sort_unstable();
+    let median = *counts.get(counts.len() / 2)?;
+    (counts.iter().filter(|count| count.abs_diff(median) <= median / 20).count() * 2 > counts.len()).then_some(median)
+}
+
 /// The memory that [`read`] takes for so many points, its result included.
 pub(super) fn scratch(points: usize) -> Bytes {
     Bytes((POINT_BYTES + 1 + size_of::<Point>()) as u64) * points

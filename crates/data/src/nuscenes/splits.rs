@@ -48,6 +48,10 @@ impl Splits {
         self.custom.keys().map(String::as_str).chain(official)
     }
 
+    pub fn has_own_pair(&self) -> bool {
+        ["train", "val"].iter().all(|name| self.custom.contains_key(*name))
+    }
+
     pub fn holds(&self, split: &str, scene: &str) -> bool {
         match self.custom.get(split) {
             Some(scenes) => scenes.binary_search_by(|listed| listed.as_str().cmp(scene)).is_ok(),

@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{BufReader, Read, Seek, SeekFrom},
-    panic::{self, AssertUnwindSafe},
     path::Path,
 };
 
@@ -16,7 +15,7 @@ use image::{
 };
 
 use super::{DecodeError, MAX_FILE_BYTES, MAX_PIXELS, MAX_SIDE, eighth, jpeg, resize, truncation};
-use crate::Bytes;
+use crate::{Bytes, unwind::caught};
 
 /// Only a JPEG with more pixels than this is ever decoded at an eighth of its size.
 const REDUCE_ABOVE_PIXELS: u64 = 16_000_000;
@@ -270,5 +269,5 @@ pub(super) fn explain(cause: ImageError) -> DecodeError {
 
 /// A decoder that panics on one odd file must cost that file, not the run.
 pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, DecodeError> {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(DecodeError::undecodable("the decoder failed")))
+    caught(work).unwrap_or_else(|| Err(DecodeError::undecodable("the decoder failed")))
 }

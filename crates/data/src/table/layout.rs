@@ -120,15 +120,18 @@ fn header<'a>(rows: &'a [Record], known: &[&str]) -> Option<&'a Record> {
         let under_titles = above[set_off..].iter().all(|title| title.filled() < row.filled());
         // Of two columns one may be an index without a name, as pandas writes it.
         let is_title = row.filled() == 1 && below.iter().all(|row| row.filled() > 1) && row.cells.len() != 2;
-        let is_data = row.has(&[Shape::Number, Shape::File]) || (at > 0 && row.has(&[Shape::Sentence]));
+        let is_data = (names < 2 && row.has(&[Shape::Number, Shape::File])) || (at > 0 && row.has(&[Shape::Sentence]));
         if is_data || (is_title && names == 0 && !below.is_empty()) || !(under_titles || names > 1) {
             return None;
         }
         let recurs = cells().filter(|(at, cell)| column(*at).any(|other| other == *cell)).count();
         let mostly = |shape: Shape| cells().any(|(at, _)| shape.share(column(at)) >= 0.8);
+        // A lone cell may be a title or a short sentence, unless it is the first and reads as an identifier.
+        let is_identifier =
+            at == 0 && row.cells[0].chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         let stands_out = mostly(Shape::Number)
             || mostly(Shape::File)
-            || (mostly(Shape::Sentence) && !row.has(&[Shape::Sentence]) && row.filled() > 1);
+            || (mostly(Shape::Sentence) && !row.has(&[Shape::Sentence]) && (row.filled() > 1 || is_identifier));
         let is_named = names > 1 || (names == 1 && !(recurs > 0 && row.has(&[Shape::Sentence])));
         (is_named || (stands_out && recurs == 0)).then_some((names, row.filled()))
     };

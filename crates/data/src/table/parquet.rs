@@ -19,7 +19,7 @@ use parquet::arrow::{
 };
 
 use super::Row;
-use crate::{Bytes, Error, Result};
+use crate::{Bytes, Error, Result, unwind::caught};
 
 /// About how much is decoded at a time.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -45,6 +45,10 @@ pub(crate) fn is_parquet(path: &Path) -> Result<bool> {
 
 impl Parquet {
     pub(super) fn open(path: &Path) -> Result<(Self, Vec<String>)> {
+        caught(|| Self::start(path)).unwrap_or_else(|| Err(damaged(path, "its footer is malformed")))
+    }
+
+    fn start(path: &Path) -> Result<(Self, Vec<String>)> {
         let file = File::open(path).map_err(Error::io(path))?;
         // Without the writer's Arrow schema, large, dictionary and view strings all come as plain ones.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
@@ -86,7 +90,8 @@ impl Parquet {
                 self.row += 1;
                 return Ok(Some(Row { line: self.row, cells: Ok(cells) }));
             }
-            let Some(batch) = self.batches.next() else { return Ok(None) };
+            let next = caught(|| self.batches.next()).ok_or_else(|| damaged(&self.path, "a page is malformed"))?;
+            let Some(batch) = next else { return Ok(None) };
             (self.batch, self.at) = (Some(batch.map_err(|cause| damaged(&self.path, cause))?), 0);
         }
     }

@@ -89,16 +89,21 @@ pub(super) fn text(table: &Table, asked: Option<&str>) -> Result<usize> {
     if let Some(named) = named_text(table) {
         return Ok(named);
     }
-    let mut candidates = prose(table);
-    if candidates.is_empty() {
-        candidates =
-            all(table).filter(|&at| is_filled(table, at) && !is_numeric(table, at) && !is_tag(table, at)).collect();
-    }
-    match candidates[..] {
+    match candidates(table)[..] {
         [only] => Ok(only),
         [] => Err(refuse("has no column of text")),
         _ => Err(refuse("has several columns of text")),
     }
+}
+
+/// Whether no column could be the text, as in a table of figures.
+pub(super) fn lacks_text(table: &Table) -> bool {
+    named_text(table).is_none() && candidates(table).is_empty()
+}
+
+fn candidates(table: &Table) -> Vec<usize> {
+    let has_words = |&at: &usize| is_filled(table, at) && !is_numeric(table, at) && !is_tag(table, at);
+    Some(prose(table)).filter(|columns| !columns.is_empty()).unwrap_or_else(|| all(table).filter(has_words).collect())
 }
 
 fn named_text(table: &Table) -> Option<usize> {

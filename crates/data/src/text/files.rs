@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 
 use super::{Split, columns, style::HEAD};
 use crate::{
@@ -115,7 +115,7 @@ impl Input {
 fn unpacked(path: &Path) -> std::io::Result<(Box<dyn Read + Send>, Bytes)> {
     let mut file = BufReader::with_capacity(32 << 10, File::open(path)?);
     let window = match *file.fill_buf()? {
-        [0x1f, 0x8b, ..] => return Ok((Box::new(MultiGzDecoder::new(file)), Bytes(0))),
+        [0x1f, 0x8b, ..] => return Ok((Box::new(Members(Some(GzDecoder::new(file)))), Bytes(0))),
         // RFC 8878, 3.1.1.1: the window is the whole content of a single segment, or else has a byte of its own.
         ref head @ [0x28, 0xb5, 0x2f, 0xfd, flags, ..] if flags & 0x20 != 0 => {
             zstd::zstd_safe::get_frame_content_size(head).ok().flatten().unwrap_or(0)
@@ -126,6 +126,27 @@ fn unpacked(path: &Path) -> std::io::Result<(Box<dyn Read + Send>, Bytes)> {
         _ => return Ok((Box::new(file), Bytes(0))),
     };
     Ok((Box::new(zstd::Decoder::with_buffer(file)?), Bytes(window) + Bytes::kib(512)))
+}
+
+/// The members of a gzip file as one stream. Unlike flate2's own reader of those, it allows padding after a member.
+struct Members(Option<GzDecoder<BufReader<File>>>);
+
+impl Read for Members {
+    fn read(&mut self, to: &mut [u8]) -> std::io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(to)?;
+            if count > 0 || to.is_empty() {
+                return Ok(count);
+            }
+            let file = member.get_mut();
+            while matches!(file.fill_buf()?, [0 | b'\r' | b'\n', ..]) {
+                file.consume(1);
+            }
+            let has_more = !file.fill_buf()?.is_empty();
+            self.0 = self.0.take().filter(|_| has_more).map(|done| GzDecoder::new(done.into_inner()));
+        }
+        Ok(0)
+    }
 }
 
 fn has_table_extension(path: &Path) -> bool {

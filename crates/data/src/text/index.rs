@@ -103,6 +103,9 @@ impl Pass<'_> {
         let mut remarks = match input.content {
             Content::Text(mut text) if self.kind == Kind::Sentences => self.text(&mut text)?,
             Content::Text(_) => return Err(other_kind(path)),
+            Content::Table(table) if found == Found::InFolder && columns::lacks_text(&table) => {
+                return self.skip(path.display().to_string(), "the table has no column of text".into());
+            }
             Content::Table(mut table) => self.table(&mut table)?,
         };
         if self.writer.len(List::Samples) == before {

@@ -52,11 +52,14 @@ fn split_folders_are_never_classes() {
 
 #[test]
 fn layouts_are_told_apart() {
-    let layouts: [(&[&str], [&str; 3]); 5] = [
+    let layouts: [(&[&str], [&str; 3]); 8] = [
         (&["bus/0.png", "car/0.png", "train/0.png"], ["0:bus 1:car 2:train", "", ""]),
         (&["train/bus/0.png", "train/train/0.png", "val/train/0.png"], ["0:bus 1:train", "2:train", ""]),
         (&["a/0.png", "b/0.png", "validation/b/0.png"], ["0:a 1:b", "2:b", ""]),
         (&["pets/train/train/a/0.png", "pets/train/train/b/0.png", "pets/val/a/0.png"], ["0:a 1:b", "2:a", ""]),
+        (&["training_set/a/0.png", "training_set/b/0.png", "testset/a/0.png"], ["0:a 1:b", "", "2:a"]),
+        (&["train/a/0.png", "train/b/0.png", "test1/0.png", "samples/0.png"], ["0:a 1:b", "", ""]),
+        (&["bullet train/0.png", "test tube/0.png", "test1/0.png"], ["0:bullet train 1:test tube 2:test1", "", ""]),
         (&["unpacked/a/0.png", "unpacked/b/0.png"], ["0:a 1:b", "", ""]),
     ];
     for (names, expected) in layouts {
@@ -127,7 +130,8 @@ fn bad_files_are_skipped_until_they_are_most() {
 
 #[test]
 fn a_union_matches_classes_by_name() {
-    let scene = Scene::with(&["one/cat/0.png", "one/dog/0.png", "two/ant/0.png", "two/dog/0.png", "three/cat/x/0.png"]);
+    let pictures = ["one/cat/0.png", "one/dog/0.png", "two/in/ant/0.png", "two/in/dog/0.png", "three/cat/x/0.png"];
+    let scene = Scene::with(&pictures);
     let set = ImageSet::open(&["one", "two", "three", "one"].map(|name| scene.path(name))).unwrap();
     assert_eq!(set.classes(), ["ant", "cat", "dog"]);
     assert_eq!(contents(&set), "0:cat 1:dog 2:ant 3:dog 4:cat");

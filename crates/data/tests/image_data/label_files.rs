@@ -12,6 +12,8 @@ fn every_way_of_saving_labels_reads_as_the_clean_file() {
         "file_name,label\nimages/a.jpg,7\nimages/b b.jpg,12\nimages/c.png,7\n",
         "\u{feff}File Name;Label\r\nimages\\a.jpg;7\r\n\r\nimages\\b b.jpg;12\r\n;\r\nimages\\c.png;7",
         "My pictures,\n\nfile,class\nimages/a.jpg,7\n\"images/b b.jpg\",12\nimages/c.png,7\n",
+        "My pictures\na.jpg,7\nb b.jpg,12\nc.png,7\n",
+        "file,label,2024\na.jpg,7,1\nb b.jpg,12,1\nc.png,7,1\n",
         "7\ta.jpg\n12\tb b.jpg\n7\tc.png\n",
         ",id,breed\n0,a,7\n1,b b,12\n2,c,7\n",
         "path,width,label\n./images/a.jpg,6,7\n./images/b b.jpg,6,12\n./images/c.png,6,7\n",
@@ -77,11 +79,26 @@ fn label_files_are_found_in_a_folder_with_their_splits() {
 }
 
 #[test]
+fn lists_that_say_more_than_the_folders_are_used_and_others_are_mentioned() {
+    for pictures in [["part1/1.jpg", "part2/2.jpg", "part2/3.jpg"], ["train/x/1.jpg", "train/y/2.jpg", "val/3.jpg"]] {
+        let scene = Scene::with(&pictures);
+        scene.write("meta/val.txt", format!("{} b\n", pictures[2]));
+        assert!(scene.open("").unwrap().notes()[0].contains("val.txt is not used"));
+        scene.write("meta/train.txt", format!("{} a\n{} b\n", pictures[0], pictures[1]));
+        let set = scene.open("").unwrap();
+        assert_eq!([Split::Train, Split::Validation].map(|split| contents(&set.part(split))), ["0:a 1:b", "2:b"]);
+    }
+}
+
+#[test]
 fn the_name_of_a_label_file_gives_its_split() {
     let scene = Scene::with(&PICTURES);
-    for (name, split) in
-        [("pets_val.csv", Split::Validation), ("train_val.csv", Split::Train), ("latest.csv", Split::Train)]
-    {
+    for (name, split) in [
+        ("pets_val.csv", Split::Validation),
+        ("valLabels.csv", Split::Validation),
+        ("train_val.csv", Split::Train),
+        ("latest.csv", Split::Train),
+    ] {
         scene.write(name, "a.jpg,x\nc.png,y\n");
         assert_eq!(scene.open(name).unwrap().part(split).len(), 2, "{name}");
     }

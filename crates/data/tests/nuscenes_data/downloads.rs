@@ -93,11 +93,23 @@ fn a_damaged_scan_costs_its_frame_alone() {
 }
 
 #[test]
+fn a_scan_that_is_cut_between_points_shows_beside_its_neighbours() {
+    let street = Street::new(1, 4);
+    fs::remove_file(street.table("lidarseg")).unwrap();
+    assert_eq!(street.open().len(), 4);
+    cut(&street.file("LIDAR_TOP", 1), 20 * 4000);
+    let dataset = street.open();
+    assert_eq!(dataset.len(), 3);
+    assert_says(&dataset.skipped()[0].reason, &["cut short", "4000 points"]);
+}
+
+#[test]
 fn a_bad_image_keeps_its_place_in_the_stream() {
     let street = Street::new(1, 4);
     cut(&street.file("CAM_FRONT", 0), 900);
     fs::write(street.file("CAM_BACK", 1), Rgb::from_fn(64, 36, |_, _| [9; 3]).to_jpeg(80)).unwrap();
     let dataset = street.open();
+    assert_eq!(dataset.check_images().len(), 2);
     fs::remove_file(street.file("CAM_BACK", 3)).unwrap();
     let results = results(&dataset);
     assert_says(&results[0].as_ref().unwrap_err().reason, &["truncated"]);

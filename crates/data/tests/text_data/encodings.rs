@@ -78,6 +78,8 @@ fn a_legacy_line_among_utf8_is_read_and_reported() {
 fn archives_are_told_by_content() {
     let twice = texts(&open("a.txt", LINES.repeat(2)));
     assert_eq!(texts(&open("a.txt", [gzip(LINES), gzip(LINES)].concat())), twice);
+    let padded = open("a.gz", [gzip(LINES), vec![0; 3], gzip(LINES), vec![0; 512]].concat());
+    assert_eq!((texts(&padded), padded.skipped_count()), (twice.clone(), 0));
     assert_eq!(texts(&open("a.gz", LINES.repeat(2))), twice);
     assert_eq!(texts(&open("a.txt", zstd::encode_all(LINES.as_bytes(), 3).unwrap().repeat(2))), twice);
     assert_eq!(texts(&open("a.CSV.gz", gzip("id,text\n1,Good day.\n"))), ["Good day."]);
@@ -111,6 +113,7 @@ fn files_without_text_are_refused_with_the_cause() {
     assert!(refusal("a.csv", b"PK\x03\x04\x14\0").contains("Office"));
     assert!(refusal("a.txt", (0..=255).collect::<Vec<u8>>()).contains("binary"));
     assert!(refusal("a.txt", (0..4000u32).flat_map(u32::to_le_bytes).collect::<Vec<_>>()).contains("binary"));
+    assert!(refusal("a.tgz", gzip(format!("{:257}ustar\0{}", "a.txt", LINES.repeat(99)))).contains("tar archive"));
     assert!(refusal("a.parquet", b"PAR1\x15\0\0").contains("Parquet"));
 }
 

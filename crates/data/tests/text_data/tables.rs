@@ -37,6 +37,7 @@ fn delimited_files_as_people_save_them_give_the_clean_result() {
         CLEAN.replace("id,text\n", ""),
         CLEAN.replace("twice. ", "twice.\r\n"),
         format!("text\n{}", TEXTS.join("\n")),
+        format!("utterance\n{}", TEXTS.join("\n")),
         TEXTS.join("\n"),
     ];
     for variant in variants {

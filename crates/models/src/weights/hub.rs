@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use serde_json::Value;
 use ureq::{
     Agent,
     tls::{RootCerts, TlsConfig},
@@ -45,11 +46,13 @@ impl Repository {
         }
         let folder = format!("models--{}", self.id.replace('/', "--"));
         let ours = crate::cache_folder().join("hub").join(&folder);
-        let mut places = vec![(ours.join("files"), ours.join("absent"))];
+        let (mut places, mut listing) = (vec![(ours.join("files"), ours.join("absent"))], Value::Null);
         if let Some(theirs) = python_cache().map(|cache| cache.join(&folder))
             && let Ok(commit) = fs::read_to_string(theirs.join("refs").join("main"))
         {
             places.push((theirs.join("snapshots").join(commit.trim()), theirs.join(".no_exist").join(commit.trim())));
+            let tree = fs::read(theirs.join("trees").join(format!("{}.json", commit.trim()))).unwrap_or_default();
+            listing = serde_json::from_slice(&tree).unwrap_or_default();
         }
         for (files, absent) in &places {
             if files.join(name).is_file() {
@@ -57,6 +60,9 @@ impl Repository {
             } else if absent.join(name).is_file() {
                 return Ok(None);
             }
+        }
+        if listing["files"].as_object().is_some_and(|files| !files.contains_key(name)) {
+            return Ok(None);
         }
         let (path, absent) = (places[0].0.join(name), places[0].1.join(name));
         if self.download(name, &path)? {

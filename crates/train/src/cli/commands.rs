@@ -121,6 +121,10 @@ fn predict<T: Recipe>(mut request: Request<T>) -> Result<()> {
     {
         return Err(Error::Usage(format!("--out {} is also the input; choose another path", out.display())));
     }
+    // Results are renamed into place once they are whole, which would replace the device itself.
+    if fs::metadata(&out).is_ok_and(|target| !target.is_file() && !target.is_dir()) {
+        return Err(Error::Usage(format!("--out {} is a pipe or a device; name a file", out.display())));
+    }
     let (trainer, task) = open(&mut request, Purpose::Predict)?;
     let count = trainer.infer(&task, |inference| {
         out.parent().map_or(io::Result::Ok(()), fs::create_dir_all).map_err(FileError::io(&out))?;

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::tasks::note;
+use crate::{system, tasks::note};
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 /// Whether anything looks at the request. Until then there is no work to lose.
@@ -19,15 +19,15 @@ const ECHO: Duration = Duration::from_secs(1);
 
 pub(super) fn listen() {
     let mut first = None;
-    let listening = ctrlc::set_handler(move || {
+    let handler = move || {
         if !WATCHED.load(Relaxed) || first.get_or_insert_with(Instant::now).elapsed() > ECHO {
             process::exit(130);
         }
         if !REQUESTED.swap(true, Relaxed) {
             note("\nStopping at the end of this step. Press Ctrl-C again to stop at once.");
         }
-    });
-    if let Err(cause) = listening {
+    };
+    if let Err(cause) = system::keeping_nohup(|| ctrlc::set_handler(handler)) {
         note(format!("warning: Ctrl-C will not save a checkpoint ({cause})"));
     }
 }

@@ -96,6 +96,10 @@ impl Layer {
         self.over(below)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|values| !values.is_empty())
     }

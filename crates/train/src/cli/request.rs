@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, Result, Settings,
-    run::{CONFIG, Opening},
+    run::{CHANGEABLE, CONFIG, Opening, cannot_resume},
     tasks::{Job, Recipe, note},
 };
 
@@ -58,7 +58,10 @@ impl<T: Recipe> Request<T> {
                 Error::Usage(cause) => Error::Usage(format!("cannot resume this run as the task {}: {cause}", T::NAME)),
                 other => other,
             });
-            given = given.over_defaults(saved?);
+            given = resumed(given, saved?, &out)?;
+        } else if resume && given.names().all(|name| ["out", "resume", "memory", "device", "threads"].contains(&name)) {
+            let remedy = "check --out; if that run was stopped before its first step, repeat its whole command";
+            return Err(FileError::invalid(&out, "it holds no run to resume", remedy).into());
         } else if resume {
             note(format!("{} holds no run yet, so this one starts from the first step", out.display()));
         }
@@ -102,6 +105,17 @@ impl<T: Recipe> Request<T> {
         }
         Ok(table)
     }
+}
+
+/// The flags of a resumed run. Those that both layers have are compared later, once their values are resolved.
+fn resumed(given: Layer, mut saved: Layer, folder: &Path) -> Result<Layer> {
+    let is_free = |name: &&str| CHANGEABLE.contains(name) || ["out", "resume", "config"].contains(name);
+    if let Some(new) = given.names().find(|name| !is_free(name) && given.has(name) && !saved.has(name)) {
+        return Err(cannot_resume(folder, format!("it was started without --{}", new.replace('_', "-"))));
+    }
+    // No flag turns it off, and leaving it out is the way past a bad sample.
+    saved.set("strict", "false");
+    Ok(given.over_defaults(saved))
 }
 
 fn parse<F: FromArgMatches>(layer: &Layer, command: &Command) -> Result<F> {

@@ -70,7 +70,7 @@ pub struct Breakdown {
     pub optimizer: Bytes,
     /// The index, decoding and prefetched samples. Zero on a GPU, where they stay on the host.
     pub data: Bytes,
-    /// Activations and kernels' scratch. Loading, evaluation and saving use this room between steps.
+    /// Activations and kernels' scratch. Indexing, loading, evaluation and saving use this room outside steps.
     pub activations: Bytes,
 }
 
@@ -127,11 +127,14 @@ impl Plan {
         // A PyTorch checkpoint is read a whole tensor at a time, beside its converted copy. In training the gradients,
         // which do not exist yet, leave room for that.
         let loading = if optimizer.is_none() && on_host { largest(params) } else { Bytes(0) };
+        // Indexing had the room of all tensors.
+        let tensors = fixed.weights + fixed.gradients + fixed.optimizer;
+        let indexing = Bytes(if on_host { outline.indexing_bytes.0.saturating_sub(tensors.0) } else { 0 });
         let costs = |count: usize| task.costs(&vec![outline.largest_size; count], backend.kernels);
         let stages = costs(1).len();
         let breakdown = |candidate: &Candidate| Breakdown {
             overhead: backend.overhead(candidate.peak, stages),
-            activations: Bytes(candidate.peak).max(loading),
+            activations: Bytes(candidate.peak).max(loading).max(indexing),
             ..fixed
         };
 
@@ -186,7 +189,8 @@ impl Plan {
             host_bytes: (!on_host).then(|| {
                 // The samples on their way to the device: a float for each byte at most.
                 let inputs = outline.sample_bytes * best.micro_batch * size_of::<f32>() + outline.staging_bytes;
-                backend.host_overhead + data + inputs + largest(params) * 2 + parked(&costs, &actions)
+                let running = inputs + largest(params) * 2 + parked(&costs, &actions);
+                backend.host_overhead + data + running.max(outline.indexing_bytes)
             }),
             recomputed: again.map(|(_, cost)| cost.name.clone()).collect(),
             relative_time: best.time / least_time(&|_| true).unwrap_or(best.time),

@@ -102,7 +102,12 @@ impl<'a> Logs<'a> {
 
     /// Records a sample that failed after indexing.
     pub(crate) fn skip(&self, skipped: Skipped) -> Result<()> {
-        let new = self.marks.borrow_mut().failed.insert(Key::new(0).named(&skipped.source).bits());
+        if self.trainer.settings.strict {
+            return Err(Error::Strict(skipped));
+        }
+        // A resumed run has the absolute paths of its `config.toml`.
+        let source = std::path::absolute(&skipped.source).unwrap_or_default();
+        let new = self.marks.borrow_mut().failed.insert(Key::new(0).named(&source.to_string_lossy()).bits());
         if new { self.list(&skipped) } else { Ok(()) }
     }
 

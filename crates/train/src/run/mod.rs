@@ -33,7 +33,7 @@ const RESULTS: [&str; 2] = ["summary.json", REPORT];
 const OURS: [&str; 8] =
     [CONFIG, logs::METRICS, logs::SKIPPED, logs::EVENTS, "model", "checkpoint", RESULTS[0], RESULTS[1]];
 /// Settings that `--resume` may change. The paths may too, since the data is known by its fingerprint.
-const CHANGEABLE: [&str; 10] =
+pub(crate) const CHANGEABLE: [&str; 10] =
     ["memory", "device", "threads", "epochs", "max_steps", "checkpoint_every", "strict", "data", "val", "labels"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,10 +96,7 @@ impl Folder {
     }
 
     fn compare(&self, trainer: &Trainer, outline: &Outline) -> Result<()> {
-        let differs = |what: String| {
-            let remedy = "resume with the same data and settings, or start a new run in another --out";
-            Err(FileError::invalid(&self.path, format!("cannot resume, because {what}"), remedy).into())
-        };
+        let differs = |what: String| Err(cannot_resume(&self.path, what));
         let identity = self.path.join(IDENTITY);
         let identity: Option<Identity> = identity.exists().then(|| read_versioned(&identity)).transpose()?;
         if let Some(then) = identity.as_ref().filter(|then| then.task != outline.name) {
@@ -151,6 +148,11 @@ impl Folder {
     fn settle_model(&self) -> Result<()> {
         settle_folder(&self.path.join("model"))
     }
+}
+
+pub(crate) fn cannot_resume(folder: &Path, difference: String) -> crate::Error {
+    let remedy = "resume with the same data and settings, or start a new run in another --out";
+    FileError::invalid(folder, format!("cannot resume, because {difference}"), remedy).into()
 }
 
 fn settings_table(trainer: &Trainer) -> Result<toml::Table> {

@@ -12,6 +12,8 @@ use std::path::Path;
 pub use allocator::Allocator;
 pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
+#[cfg(feature = "cli")]
+pub(crate) use os::keeping_nohup;
 pub(crate) use os::{peak_memory, rename, sync_folder};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 

@@ -107,3 +107,15 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
+
+/// Runs `install`, which sets signal handlers. A process that `nohup` started goes on ignoring hang-ups.
+#[cfg(feature = "cli")]
+pub(crate) fn keeping_nohup<T>(install: impl FnOnce() -> T) -> T {
+    // SAFETY: ignoring a signal runs no code of ours.
+    let ignore = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    let (before, result) = (ignore(), install());
+    if before == libc::SIG_IGN {
+        ignore();
+    }
+    result
+}

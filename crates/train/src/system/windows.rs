@@ -66,3 +66,9 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
 
 /// NTFS journals its lists of names.
 pub(crate) fn sync_folder(_: &Path) {}
+
+/// Windows has no hang-ups.
+#[cfg(feature = "cli")]
+pub(crate) fn keeping_nohup<T>(install: impl FnOnce() -> T) -> T {
+    install()
+}

@@ -69,6 +69,22 @@ fn resuming_names_what_differs_and_keeps_what_is_not_given() {
 }
 
 #[test]
+fn a_bare_resume_of_nothing_is_refused() {
+    let here = Sandbox::new();
+    here.run("train image --resume --out typo").exits(1).says("holds no run");
+    assert!(!here.path("typo").exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_nohup_a_hang_up_does_not_stop_the_run() {
+    let (here, line) = (with_photos(2, 4), format!("train {JOB} --max-steps 10 --out run"));
+    let script = "trap '' HUP; \"$@\" & until [ -s run/metrics.jsonl ] || [ ! -e /proc/$!/exe ]; do sleep 0.01; done; \
+                  kill -HUP $!; wait $!";
+    Outcome::new(&line, here.command(&["sh", "-c", script, "sh"], &line).output().unwrap()).ok();
+}
+
+#[test]
 fn the_config_of_a_run_repeats_it() {
     let here = trained("--max-steps 2 --seed 7 --lr 0.01");
     here.run("train image --config run/config.toml --out again").ok();

@@ -47,6 +47,12 @@ impl Files {
             return Ok(Self { definition: definition.into(), ..files });
         }
         let (vocabulary, parts) = if let Some(lines) = read("vocab.txt")? {
+            if files.settings["word_tokenizer_type"].is_string()
+                || files.settings["tokenizer_class"] == "BertJapaneseTokenizer"
+            {
+                let cause = "its tokenizer finds words with a dictionary, such as MeCab's, which is not supported";
+                return Err(Error::invalid(source.name(), cause, "use a multilingual model"));
+            }
             files.word_piece(&lines, config.family)
         } else if let Some(merges) = read("merges.txt")? {
             let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::PathBuf};
 
 use lowburn_data::{
-    Bytes, Error as FileError, Skipped,
+    Error as FileError, Skipped,
     image::{ImageSet, Split},
 };
 use lowburn_models::resnet::Config;
@@ -25,23 +25,20 @@ pub(super) struct Inputs {
     pub(super) validation: Option<ImageSet>,
     /// Whether `validation` has an index of its own.
     apart: bool,
-    pub(super) index_bytes: Bytes,
 }
 
 impl Inputs {
     fn new(main: ImageSet, validation: Option<ImageSet>, apart: bool) -> Self {
-        let more = validation.iter().filter(|_| apart).map(ImageSet::index_bytes).sum();
-        Self {
-            index_bytes: main.index_bytes() + more,
-            main,
-            validation: validation.filter(|set| !set.is_empty()),
-            apart,
-        }
+        Self { main, validation: validation.filter(|set| !set.is_empty()), apart }
+    }
+
+    /// One view of each index.
+    pub(super) fn indexes(&self) -> impl Iterator<Item = &ImageSet> {
+        std::iter::once(&self.main).chain(self.validation.iter().filter(|_| self.apart))
     }
 
     pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
-        let more = self.validation.iter().filter(|_| self.apart).flat_map(ImageSet::skipped);
-        self.main.skipped().iter().chain(more).cloned()
+        self.indexes().flat_map(ImageSet::skipped).cloned()
     }
 
     pub(super) fn fingerprint(&self) -> String {
@@ -129,9 +126,15 @@ fn to_score(paths: &[PathBuf]) -> Result<ImageSet> {
 }
 
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {
-    let all = announced(ImageSet::open(&[&job.data[..], &job.val].concat())?);
-    let classes = all.classes().iter().cloned().zip(all.counts()).collect();
-    Ok(Census { samples: all.len() as u64, classes, skipped: Box::new(Vec::from(all.skipped()).into_iter()) })
+    let all = announced(ImageSet::open(&job.data)?);
+    let (mut counts, mut skipped) = (all.counts(), all.skipped().to_vec());
+    if !job.val.is_empty() {
+        let validation = to_score(&job.val)?.with_classes(all.classes())?;
+        counts.iter_mut().zip(validation.counts()).for_each(|(count, more)| *count += more);
+        skipped.extend_from_slice(validation.skipped());
+    }
+    let (samples, classes) = (counts.iter().sum(), all.classes().iter().cloned().zip(counts).collect());
+    Ok(Census { samples, classes, skipped: Box::new(skipped.into_iter()) })
 }
 
 fn announced(set: ImageSet) -> ImageSet {

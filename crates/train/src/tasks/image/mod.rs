@@ -29,6 +29,8 @@ use crate::{
 /// The smallest share of a picture that a random crop takes. ImageNet's 8% is for hundreds of epochs from scratch; in
 /// a short fine-tuning it mostly adds crops that miss the subject.
 const SMALLEST_CROP: f64 = 0.35;
+/// Nothing but the pages of a Parquet file makes indexing take this much more than the index.
+const LARGE_PAGES: Bytes = Bytes::mib(256);
 const IMAGE_SIZES: std::ops::RangeInclusive<i64> = 8..=4096;
 
 #[derive(clap::Args, Serialize)]
@@ -166,14 +168,21 @@ impl Task for ImageTask {
         let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, sample);
         outline.unit = "images".into();
         outline.independent = !self.live_norm;
-        let scoring = inputs.validation.iter().map(|set| set.largest_scratch(&self.centred));
+        let transforms = [self.centred, scores::thumbnail()];
+        let scoring =
+            inputs.validation.iter().flat_map(|set| transforms.map(|transform| set.largest_scratch(&transform)));
         outline.scratch_bytes = scoring.fold(inputs.main.largest_scratch(&self.augmented), Bytes::max);
-        outline.resident_bytes = inputs.index_bytes + Tally::bytes(config.class_count, inputs.validation.as_ref());
+        outline.resident_bytes = inputs.indexes().map(ImageSet::held_bytes).sum::<Bytes>()
+            + Tally::bytes(config.class_count, inputs.validation.as_ref());
+        outline.indexing_bytes = inputs.indexes().map(ImageSet::index_bytes).sum();
         outline.fingerprint = inputs.fingerprint();
         if self.live_norm {
             outline.advice.extend(["--batch-norm frozen".into(), "a smaller --batch-size".into()]);
         }
         outline.advice.push("a smaller --image-size".into());
+        if outline.indexing_bytes > outline.resident_bytes + LARGE_PAGES {
+            outline.advice.push("Parquet shards with row groups of about 100 rows".into());
+        }
         outline
     }
 

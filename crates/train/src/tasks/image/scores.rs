@@ -101,15 +101,19 @@ impl Tally {
     }
 }
 
+pub(super) fn thumbnail() -> Transform {
+    Transform::centred(THUMBNAIL, 1.0, Filter::Bilinear)
+}
+
 pub(super) fn exhibits(scores: &Scores, classes: &[String], set: &ImageSet) -> Vec<Exhibit> {
     let Ok(details) = Details::deserialize(&scores.details) else { return Vec::new() };
-    let thumbnail = |mistake: &Mistake| {
-        let image = set.load(mistake.id, &Transform::centred(THUMBNAIL, 1.0, Filter::Bilinear)).ok()?;
+    let picture = |mistake: &Mistake| {
+        let image = set.load(mistake.id, &thumbnail()).ok()?;
         let [label, predicted] = [mistake.label, mistake.predicted].map(|class| &classes[class as usize]);
         let verdict = format!("{label}, taken for {predicted} ({:.0}%)", mistake.confidence * 100.0);
         Some(Picture { file: image.pixels.to_jpeg(80), caption: vec![verdict, set.source(mistake.id)] })
     };
-    let pictures: Vec<Picture> = details.mistakes.iter().filter_map(thumbnail).collect();
+    let pictures: Vec<Picture> = details.mistakes.iter().filter_map(picture).collect();
     let gallery = (!pictures.is_empty()).then(|| Exhibit::Gallery { title: "Worst mistakes".into(), pictures });
     [confusion(&details, classes), per_class(&details, classes)].into_iter().chain(gallery).collect()
 }

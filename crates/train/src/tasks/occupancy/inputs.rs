@@ -57,7 +57,9 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
     let all = frames(&job.data, job, grid(job, trained)?, purpose)?;
     let options = &job.options;
     let capped = |set: Dataset| set.take(options.max_frames.map_or(usize::MAX, |most| most as usize));
-    let chosen = select(&usable(all.clone(), &job.data)?, &options.scenes)?;
+    let is_scored = purpose != Purpose::Train && options.scenes.is_empty();
+    let chosen =
+        select(&usable(all.clone(), &job.data)?, if is_scored { &options.val_scenes } else { &options.scenes })?;
     if purpose != Purpose::Train {
         let main = capped(chosen);
         if purpose == Purpose::Evaluate {
@@ -96,8 +98,9 @@ pub(super) fn census(job: &Job<Options>) -> Result<Census> {
         if !paths.is_empty() {
             let set = select(&frames(paths, job, grid(job, None)?, Purpose::Train)?, scenes)?;
             note(format!("{} frames in {} scenes, with {}", set.len(), set.scenes().len(), set.label_source()));
-            samples += set.len() as u64;
-            skipped.extend_from_slice(set.skipped());
+            let bad_images = set.check_images();
+            samples += (set.len() - bad_images.len()) as u64;
+            skipped.extend(set.skipped().iter().cloned().chain(bad_images));
         }
     }
     Ok(Census { samples, classes: Vec::new(), skipped: Box::new(skipped.into_iter()) })

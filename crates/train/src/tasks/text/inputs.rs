@@ -98,13 +98,16 @@ fn corpus(job: &Job<Options>) -> Result<Corpus> {
     Ok(corpus)
 }
 
-/// `--column` is about the training data, so validation files that lack that column are read without it.
+/// `--column` and `--min-chars` are about the training data. So scored pairs are read without them, and so are files
+/// that lack that column.
 fn validation(job: &Job<Options>) -> Result<Benchmark> {
-    let mut options = job.options.corpus();
-    benchmark(&job.val, &options).or_else(|failure| match options.column.take() {
-        Some(_) => benchmark(&job.val, &options).or(Err(failure)),
-        None => Err(failure),
-    })
+    let (options, mut plain) = (job.options.corpus(), CorpusOptions::default());
+    plain.split = options.split;
+    match Benchmark::open(&job.val, &plain) {
+        Ok(Benchmark::Pairs(_)) => benchmark(&job.val, &plain),
+        Ok(_) => benchmark(&job.val, &options).or_else(|_| benchmark(&job.val, &plain)),
+        Err(_) => benchmark(&job.val, &options),
+    }
 }
 
 fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Benchmark> {

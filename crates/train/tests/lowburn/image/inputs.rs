@@ -68,6 +68,7 @@ fn mostly_bad_data_and_an_unknown_validation_class_are_refused_before_training()
     let here = with_photos(2, 2);
     generate(&here.path("val"), 3, 1, 8, 2).unwrap();
     here.run(&format!("train image --data photos --val val {TINY} --out run")).exits(1).says("blue-crosses");
+    here.run("check image --data photos --val val").exits(1).says("blue-crosses");
     (0..9).for_each(|number| here.write(&format!("photos/red-dots/bad{number}.jpg"), ""));
     here.run(&format!("train image --data photos {TINY} --out run")).exits(1).says("photos");
     assert!(!here.path("run").exists());

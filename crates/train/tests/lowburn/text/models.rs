@@ -53,6 +53,19 @@ fn missing_files_never_give_random_weights() {
 }
 
 #[test]
+fn a_model_in_the_cache_of_huggingface_hub_is_used_offline() {
+    let here = with_corpus(4).with("HF_HUB_CACHE", "hub").with("HF_HUB_OFFLINE", "1");
+    let (cached, names) = ("hub/models--somebody--tiny", ["config.json", "model.safetensors", "tokenizer.json"]);
+    for name in names {
+        here.copy(&fixture(&format!("text/roberta/model/{name}")), &format!("{cached}/snapshots/abc/{name}"));
+    }
+    here.write(&format!("{cached}/refs/main"), "abc");
+    let files: serde_json::Map<_, _> = names.into_iter().map(|name| (name.into(), serde_json::json!({}))).collect();
+    here.write(&format!("{cached}/trees/abc.json"), serde_json::json!({ "files": files }).to_string());
+    here.run("predict somebody/tiny --data corpus.txt --out rows.npy").ok();
+}
+
+#[test]
 fn a_later_format_is_refused() {
     let here = with_model("format-1");
     here.write(

@@ -27,6 +27,9 @@ fn pairs_get_spearman_before_and_after_and_a_warning_when_it_falls() {
     here.write("pairs.csv", (0..59).map(pair).collect::<String>());
     let job = format!("train text --data corpus.txt --val pairs.csv --model {} --lr 0.05 --out run", model("roberta"));
     here.run(&job).ok().says("Before training: spearman 1.0000").says("training made the model worse");
+    let plan =
+        format!("plan text --data pairs.csv --column 1 --min-chars 40 --val pairs.csv --model {}", model("roberta"));
+    here.run(&plan).ok().says("59 scored pairs");
 
     let summary = here.json("run/summary.json");
     assert!(summary["eval_before"]["pearson"].as_f64().unwrap() < 0.99 && summary["samples_seen"] == 60);
