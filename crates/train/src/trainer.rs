@@ -42,6 +42,7 @@ impl Trainer {
     pub fn new(mut settings: Settings) -> Result<Self> {
         settings.validate()?;
         let hardware = Hardware::open(settings.device)?;
+        system::settle();
         let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let free = if hardware.limits().is_some() { hardware.free_memory().map(Bytes) } else { system::free_memory() };
         let budget = settings.memory.unwrap_or_else(|| free.map_or(FALLBACK_BUDGET, less_margin));

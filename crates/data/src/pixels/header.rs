@@ -151,8 +151,10 @@ impl Header {
             check_size(frame.width, frame.height)?;
             ([frame.width, frame.height], frame.orientation, frame.decoding_bytes(length), eighth::supports(&frame))
         } else {
-            if format == Format::WebP {
-                truncation::check_webp_claims(file, length)?;
+            match format {
+                Format::WebP => truncation::check_webp_claims(file, length)?,
+                Format::Tiff => truncation::check_tiff_claims(file, length)?,
+                _ => {}
             }
             let (mut decoder, working) = format.open(file, length)?;
             let (width, height) = decoder.dimensions();

@@ -1,6 +1,6 @@
 //! Tells from a file's framing whether all of it is there, without decoding it.
 
-use std::io::{Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 
 use super::{
     DecodeError,
@@ -103,27 +103,63 @@ fn bmp_end(file: &mut Reader) -> Result<u64> {
     Ok(start + row * u64::from(word(22)?.cast_signed().unsigned_abs()))
 }
 
-/// The end of the first page's last strip or tile. BigTIFF is left to the decoder.
-fn tiff_end(file: &mut Reader) -> Result<u64> {
-    let [order, _, v0, v1] = at(file, 0)?;
-    if v0.max(v1) != 42 {
-        return Ok(0);
+/// The directory of a TIFF file's first page.
+struct Directory {
+    big_endian: bool,
+    /// The bytes of an offset or a count: 4, or 8 in BigTIFF.
+    word: u64,
+    first: u64,
+    entries: u64,
+}
+
+impl Directory {
+    fn read(file: &mut Reader) -> Result<Self> {
+        let [order, _, v0, v1] = at(file, 0)?;
+        let (word, counter) = if v0.max(v1) == 42 { (4, 2) } else { (8, 8) };
+        let empty = Self { big_endian: order == b'M', word, first: 0, entries: 0 };
+        let start = empty.number(file, word, word)?;
+        Ok(Self { entries: empty.number(file, start, counter)?, first: start + counter, ..empty })
     }
-    let short = |file: &mut Reader, offset| {
-        at(file, offset).map(|b| u64::from(if order == b'I' { u16::from_le_bytes(b) } else { u16::from_be_bytes(b) }))
-    };
-    let long = |file: &mut Reader, offset| {
-        at(file, offset).map(|b| u64::from(if order == b'I' { u32::from_le_bytes(b) } else { u32::from_be_bytes(b) }))
-    };
-    let directory = long(file, 4)?;
-    let mut end = 0;
-    for entry in (0..short(file, directory)?).map(|number| directory + 2 + 12 * number) {
+
+    fn number(&self, file: &mut Reader, offset: u64, size: u64) -> Result<u64> {
+        file.seek(SeekFrom::Start(offset))?;
+        let mut bytes = [0; 8];
+        file.read_exact(&mut bytes[if self.big_endian { 8 - size as usize..8 } else { 0..size as usize }])?;
+        Ok(if self.big_endian { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) })
+    }
+
+    /// Where each entry is: a tag, a type, a count, and then the values or their offset.
+    fn entries(&self) -> impl Iterator<Item = u64> {
+        (0..self.entries).map(|number| self.first + (4 + 2 * self.word) * number)
+    }
+}
+
+/// The decoder allocates by the counts of the entries that describe the pixels, before it finds them false.
+pub(super) fn check_tiff_claims(file: &mut Reader, length: u64) -> Result<()> {
+    const LAST_READ_TAG: u64 = 530;
+    let page = Directory::read(file)?;
+    for entry in page.entries() {
+        if page.number(file, entry, 2)? <= LAST_READ_TAG && page.number(file, entry + 4, page.word)? > length {
+            return Err(DecodeError::Truncated);
+        }
+    }
+    Ok(())
+}
+
+/// The end of the first page's last strip or tile.
+fn tiff_end(file: &mut Reader) -> Result<u64> {
+    let (page, mut end) = (Directory::read(file)?, 0u64);
+    for entry in page.entries() {
         // The offsets and the byte counts of strips and of tiles: the last of each add up to the end.
-        if matches!(short(file, entry)?, 273 | 279 | 324 | 325) {
-            let (size, count) = (if short(file, entry + 2)? == 3 { 2 } else { 4 }, long(file, entry + 4)?);
-            let values = if size * count <= 4 { entry + 8 } else { long(file, entry + 8)? };
-            let last = values + size * count.saturating_sub(1);
-            end += if size == 2 { short(file, last)? } else { long(file, last)? };
+        if matches!(page.number(file, entry, 2)?, 273 | 279 | 324 | 325) {
+            let size = match page.number(file, entry + 2, 2)? {
+                3 => 2,
+                16 => 8,
+                _ => 4,
+            };
+            let (count, field) = (page.number(file, entry + 4, page.word)?, entry + 4 + page.word);
+            let values = if size * count <= page.word { field } else { page.number(file, field, page.word)? };
+            end = end.saturating_add(page.number(file, values.saturating_add(size * count.saturating_sub(1)), size)?);
         }
     }
     Ok(end)

@@ -235,6 +235,10 @@ mod tests {
         let config = Config::new(&resnet::Config::new(Architecture::ResNet18), grid, vec![String::new(); 3]);
         let config = Config { resnet_groups: 2, image_size: [32, 16], width: 16, blocks: 2, cut_off: 6.0, ..config };
         let (network, device) = (Network::new(config.with_gaussians(36)), Device::flex());
+        // At zero, as they start, the weights that read them would have no gradient.
+        for param in network.params.iter().filter(|param| param.name().starts_with(LEARNED)) {
+            param.set(numbers(4, param.elements()).iter().map(|x| 0.2 * x).collect(), &device);
+        }
         network.params.initialise(0, &device);
 
         let bytes =
@@ -251,6 +255,7 @@ mod tests {
         for param in network.params.iter().filter(|param| !param.name().starts_with(BACKBONE)) {
             let [value, gradient] = [param.value::<1>(), param.gradient().unwrap()].map(|x| ops::read(x).unwrap());
             let length = gradient.iter().map(|x| x * x).sum::<f32>().sqrt();
+            assert!(length > 0.0, "{} has no gradient", param.name());
             let step = (1e-3 / length).min(0.05);
             let [up, down, _] = [step, -step, 0.0].map(|step| {
                 param.set(value.iter().zip(&gradient).map(|(x, slope)| x + step * slope / length).collect(), &device);

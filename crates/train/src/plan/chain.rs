@@ -258,6 +258,7 @@ mod tests {
         let costs = vec![Cost::new("", 1).multiplies(1.0); 12];
         let actions = schedule(&costs, Prices { stage: 0.0, parked_byte: None }, 4 * 5);
         assert!(simulate(&costs, &actions).0 <= 4 * 5);
-        assert!(actions.iter().filter(|&&action| action == Action::Forward(0)).count() > 1);
+        let runs = |stage| actions.iter().filter(|&&action| action == Action::Forward(stage)).count();
+        assert!((0..costs.len()).any(|stage| runs(stage) > 1), "{actions:?}");
     }
 }

@@ -169,7 +169,9 @@ impl Plan {
                 .filter(|c| c.time <= fastest * AS_FAST)
                 .min_by_key(|candidate| candidate.peak)
         });
-        let best = chosen.unwrap_or(leanest);
+        // The last candidate of a size recomputes nothing, which is worth its memory where there is room.
+        let keep_all = |chosen: &Candidate| candidates.iter().rfind(|other| other.micro_batch == chosen.micro_batch);
+        let best = chosen.and_then(keep_all).filter(fits).or(chosen).unwrap_or(leanest);
 
         let costs = costs(best.micro_batch);
         let actions = if optimizer.is_some() { chain::schedule(&costs, backend.prices, best.peak) } else { Vec::new() };

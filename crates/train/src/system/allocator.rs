@@ -122,8 +122,10 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Gives all free memory back to the system, so that one phase's leftovers do not add to the next one's peak.
+/// Gives all free memory back to the system, so that one phase's leftovers do not add to the next one's peak. That
+/// includes code which has had its turn, such as the 50 MiB of a GPU driver that was tried and passed over.
 pub(crate) fn settle() {
+    os::shed_code();
     os::trim_heap();
     let mut arena = arena();
     arena.reset_high();

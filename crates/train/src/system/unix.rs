@@ -82,6 +82,26 @@ pub(super) fn trim_heap() {
     let _ = unsafe { libc::malloc_trim(0) };
 }
 
+/// Unmaps the pages of programs and libraries, which come back from the file cache if they are needed again.
+pub(super) fn shed_code() {
+    let mut mapping = None;
+    for line in fs::read_to_string("/proc/self/smaps").unwrap_or_default().lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [range, "r-xp" | "r--p", _, _, inode, ..] if inode != "0" => {
+                let address = |digits| usize::from_str_radix(digits, 16).ok();
+                mapping = range.split_once('-').and_then(|(start, end)| address(start).zip(address(end)));
+            }
+            ["Anonymous:", changed, _] => {
+                if let Some((start, end)) = mapping.take().filter(|_| changed == "0") {
+                    // SAFETY: the mapping cannot be written, and no page of it differs from its file.
+                    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), end - start, libc::MADV_DONTNEED) };
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
 /// The most memory that this process has had resident.
 pub(crate) fn peak_memory() -> Bytes {
     // On Linux `getrusage` would start from the size of the parent at the fork.

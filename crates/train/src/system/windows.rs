@@ -5,7 +5,7 @@ use std::{fs, io, ops::Range, path::Path, ptr, thread, time::Duration};
 use lowburn_data::Bytes;
 use windows_sys::Win32::System::{
     Memory::{MEM_COMMIT, MEM_DECOMMIT, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree},
-    ProcessStatus::{GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS},
+    ProcessStatus::{EmptyWorkingSet, GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS},
     Threading::GetCurrentProcess,
 };
 
@@ -41,6 +41,12 @@ pub(super) unsafe fn release(pages: Range<usize>) {
 
 /// The Windows heap gives back free pages by itself.
 pub(super) fn trim_heap() {}
+
+/// Empties the working set. The pages that are still needed come back without reading the disk.
+pub(super) fn shed_code() {
+    // SAFETY: this never changes what memory holds.
+    unsafe { EmptyWorkingSet(GetCurrentProcess()) };
+}
 
 /// The process's peak working set.
 pub(crate) fn peak_memory() -> Bytes {

@@ -146,7 +146,10 @@ mod failure {
                 let mut x = upload::<2>(TensorData::new(values.collect(), [samples.len(), WIDTH]), device);
                 if samples[0] >= 2 * BATCH as u64 && samples.len() > self.room {
                     self.failures.fetch_add(1, Relaxed);
-                    x = x + Tensor::<1>::empty([1 << 40], device).narrow(0, 0, 128).narrow(0, 0, WIDTH).unsqueeze();
+                    x = x + Tensor::<1>::empty([1usize << 40], device)
+                        .narrow(0, 0, 128)
+                        .narrow(0, 0, WIDTH)
+                        .unsqueeze();
                 }
                 self.layers[0].forward(x, pass)
             });

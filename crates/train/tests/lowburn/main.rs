@@ -7,6 +7,10 @@ mod promises;
 
 #[cfg(feature = "image")]
 mod config;
+#[cfg(feature = "text")]
+mod formats;
+#[cfg(feature = "text")]
+mod hardship;
 #[cfg(feature = "image")]
 mod image;
 #[cfg(feature = "occupancy")]

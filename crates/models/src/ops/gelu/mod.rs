@@ -40,10 +40,14 @@ mod tests {
 
     fn values_and_gradients_match_burns_gelu(device: &Device) {
         for spread in [0.5, 2.0, 30.0] {
-            let (x, upstream) = (random(1, [301, 67], device) * spread, random(2, [301, 67], device));
-            let leaf = x.clone().autodiff().require_grad();
+            let inputs = |device| (random(1, [301, 67], device) * spread, random(2, [301, 67], device));
+            // On a GPU, Burn takes the gradient of the approximation by tanh.
+            let cpu = Device::flex();
+            let (x, upstream) = inputs(&cpu);
+            let leaf = x.autodiff().require_grad();
             let y = reference(leaf.clone());
-            let expected = leaf.grad(&(y.clone() * upstream.clone()).sum().backward()).unwrap();
+            let expected = leaf.grad(&(y.clone() * upstream).sum().backward()).unwrap();
+            let (x, upstream) = inputs(device);
             assert_close(gelu(&x), y.inner(), 5e-7);
             assert_close(gelu_gradient(x, upstream), expected, 2e-6);
         }

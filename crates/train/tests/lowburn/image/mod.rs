@@ -42,7 +42,7 @@ impl Case for Live {
 
 promises!(Live);
 #[cfg(feature = "wgpu")]
-crate::gpu::checks!(Live);
+crate::gpu::checks!(Live, "--image-size 128");
 
 /// Frozen BatchNorm: a tight budget splits the batch.
 mod frozen {

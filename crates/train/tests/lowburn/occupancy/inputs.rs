@@ -75,13 +75,14 @@ fn frames_with_fewer_cameras_learn_the_same_alone_and_beside_others() {
     rows.retain(|row| !row["filename"].as_str().unwrap().contains("street-0002__CAM_BACK"));
     here.write(table, Value::from(rows).to_string());
 
-    let flags =
-        format!("occupancy --data streets {TINY} --optimizer sgd --weight-decay 0 --clip 0 --max-steps 1 --no-eval");
+    let flags = format!(
+        "occupancy --data streets {TINY} --image-size 96x48 --optimizer sgd --weight-decay 0 --clip 0 --max-steps 1 --no-eval"
+    );
     let minimum = number(&here.run(&format!("plan {flags} {AMPLE} --json")).ok().json()["minimum_bytes"]);
     here.run(&format!("train {flags} --memory {minimum}B --out alone")).ok();
     here.run(&format!("train {flags} {AMPLE} --out together")).ok();
     let [alone, together] = ["alone", "together"].map(|run| here.json(&format!("{run}/summary.json"))["plan"].clone());
-    assert!(number(&alone["micro_batch"]) == 1 && number(&together["micro_batch"]) > 1);
+    assert!(number(&alone["micro_batch"]) == 1 && number(&together["micro_batch"]) > 1, "{alone} and {together}");
     assert!(
         relative_error(&here.checkpoint("alone", 1, "optimizer"), &here.checkpoint("together", 1, "optimizer")) < 1e-4
     );

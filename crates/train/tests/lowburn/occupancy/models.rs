@@ -62,7 +62,7 @@ fn a_classifier_serves_as_the_backbone() {
 fn a_model_of_format_version_1_scores_what_it_did_and_a_damaged_one_is_explained() {
     let here = with_streets(2, 1);
     let scores = here.run(&format!("eval {} --data streets --json", quoted(&fixture("occupancy-v1")))).ok().json();
-    for (name, expected) in [("iou", 0.0), ("miou", 0.0)] {
+    for (name, expected) in [("iou", 0.9527), ("miou", 0.8492)] {
         assert!((scores[name].as_f64().unwrap() - expected).abs() < 2e-3, "{scores}");
     }
 

@@ -178,12 +178,12 @@ fn with_dropout_the_gradients_are_the_slopes_of_the_loss() {
         for param in tsdae.params().iter().filter(|param| param.is_weight()) {
             let (value, gradient) = (ops::read(param.value::<1>()).unwrap(), gradient(param));
             let norm = gradient.iter().map(|slope| slope * slope).sum::<f32>().sqrt();
-            let [above, below, _] = [0.01, -0.01, 0.0].map(|step| {
+            let [above, below, _] = [0.003, -0.003, 0.0].map(|step| {
                 param
                     .set(value.iter().zip(&gradient).map(|(x, slope)| x + step * slope / norm).collect(), cpu.device());
                 if step == 0.0 { loss } else { case.loss(&tsdae, noisy, Pass::Train) }
             });
-            let (slope, norm) = ((above - below) / 0.02, f64::from(norm));
+            let (slope, norm) = ((above - below) / 0.006, f64::from(norm));
             assert!((slope - norm).abs() < 0.01 * norm + 2e-4, "{family}, {}: {slope} for {norm}", param.name());
         }
     }
