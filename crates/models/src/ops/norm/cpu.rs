@@ -58,9 +58,11 @@ pub(super) fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
         n,
         #[inline(always)]
         |at, sums, squares| {
-            for (((z, pivot), sum), square) in z[at..at + n].iter().zip(&z[..n]).zip(sums).zip(squares) {
-                *sum += z - pivot;
-                *square += (z - pivot) * (z - pivot);
+            let (pivot, z, sums, squares) = (&z[..n], &z[at..][..n], &mut sums[..n], &mut squares[..n]);
+            for c in 0..n {
+                let offset = z[c] - pivot[c];
+                sums[c] += offset;
+                squares[c] += offset * offset;
             }
         },
     );

@@ -48,8 +48,9 @@ impl<'a> Image<'a> {
             for column in columns.clone() {
                 let (z, scale, shift) = (&self.z[self.offset(row, column)..][..n], &self.scale[..n], &self.shift[..n]);
                 for c in 0..n {
+                    // The last term keeps a NaN. It also rules out a masked store, which is slow on AMD's processors.
                     let value = z[c] * scale[c] + shift[c];
-                    best[c] = if value > best[c] || value.is_nan() { value } else { best[c] };
+                    best[c] = (if value > best[c] { value } else { best[c] }) + 0.0 * value;
                 }
             }
         }
@@ -109,8 +110,8 @@ fn claim(image: Image, at: usize, best: &[f32], unclaimed: &mut [f32], out: &mut
     let (z, scale, shift) = (&image.z[at..][..n], &image.scale[..n], &image.shift[..n]);
     let (unclaimed, out) = (&mut unclaimed[..n], &mut out[..n]);
     for c in 0..n {
-        let (wins, gradient) = (relu(z[c] * scale[c] + shift[c]) == best[c], unclaimed[c]);
-        out[c] += if wins { gradient } else { 0.0 };
-        unclaimed[c] = if wins { 0.0 } else { gradient };
+        let won = if relu(z[c] * scale[c] + shift[c]) == best[c] { unclaimed[c] } else { 0.0 };
+        out[c] += won;
+        unclaimed[c] -= won;
     }
 }

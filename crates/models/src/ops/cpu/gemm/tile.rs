@@ -52,16 +52,29 @@ pub(crate) unsafe fn tile_sums<S: Simd, const ROWS: usize>(
     depth: usize,
 ) -> [[S::Vector; 2]; ROWS] {
     let mut sums = [[simd.splat(0.0); 2]; ROWS];
-    for _ in 0..depth {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let columns = [simd.load(b), simd.load(b.add(S::LANES))];
-            for (row, sum) in sums.iter_mut().enumerate() {
-                let value = simd.splat(*a.add(row * row_step));
-                *sum = [simd.mul_add(value, columns[0], sum[0]), simd.mul_add(value, columns[1], sum[1])];
+    macro_rules! step {
+        () => {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let columns = [simd.load(b), simd.load(b.add(S::LANES))];
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    let value = simd.splat(*a.add(row * row_step));
+                    *sum = [simd.mul_add(value, columns[0], sum[0]), simd.mul_add(value, columns[1], sum[1])];
+                }
+                (a, b) = (a.wrapping_add(depth_step), b.add(2 * S::LANES));
             }
-            (a, b) = (a.wrapping_add(depth_step), b.add(2 * S::LANES));
-        }
+        };
+    }
+    // Beside twelve multiply-adds, the loop's own instructions count. Offsets that vary would need more registers.
+    let fours = if S::ROWS <= 6 && depth_step == 1 { depth / 4 } else { 0 };
+    for _ in 0..fours {
+        step!();
+        step!();
+        step!();
+        step!();
+    }
+    for _ in 4 * fours..depth {
+        step!();
     }
     sums
 }
