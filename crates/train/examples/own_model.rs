@@ -71,7 +71,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let argument = |place, default: &str| std::env::args().nth(place).unwrap_or_else(|| default.into());
     let mut settings = Settings::default();
     settings.device = argument(1, "cpu").parse()?;
-    settings.memory = Some(argument(2, "56MiB").parse()?);
+    settings.memory = Some(argument(2, "80MiB").parse()?);
     (settings.batch_size, settings.lr, settings.threads) = (4096, 0.01, Some(2));
 
     let mut params = Params::default();

@@ -14,7 +14,7 @@ use crate::{
     console::Console,
     optimizer::Optimizer,
     plan::Backend,
-    run::{Logs, Opening},
+    run::{Mentions, Opening},
     system, training,
 };
 
@@ -86,10 +86,10 @@ impl Trainer {
     pub fn infer<R: Send>(&self, task: &impl Task, run: impl FnOnce(&Inference) -> Result<R> + Send) -> Result<R> {
         self.within(|| {
             let plan = self.plan_with(task, None).accepted()?;
-            let count = Cell::new(0);
+            let (count, mentions) = (Cell::new(0), Mentions::default());
             let skip = |skipped: Skipped| {
                 count.update(|count| count + 1);
-                Logs::mention(self, &skipped, count.get())
+                mentions.add(self, &skipped)
             };
             task.skipped().try_for_each(skip)?;
             system::settle();

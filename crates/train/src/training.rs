@@ -109,6 +109,7 @@ impl<'a, T: Task> Run<'a, T> {
     fn train(&mut self) -> Result<()> {
         let (task, settings) = (self.task, &self.trainer.settings);
         self.evaluate_if_due()?;
+        self.began.1 = Instant::now();
         while self.state.step < self.state.steps {
             let (epoch, start) = self.position(self.state.step);
             let order = Key::new(settings.seed).named("epoch").at(epoch);

@@ -7,7 +7,7 @@ use super::chain::Prices;
 use crate::system;
 
 /// The program's own pages, the small allocations and the report. Tests hold it against the measured peak.
-const PROCESS: Bytes = Bytes::mib(40);
+const PROCESS: Bytes = Bytes::mib(48);
 /// Stacks, heaps and packing buffers of a kernel thread and a decoding thread.
 const THREAD: Bytes = Bytes::mib(5);
 /// On the host: a GPU's driver, its kernel compiler and the buffers for transfers.

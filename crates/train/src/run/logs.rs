@@ -21,8 +21,8 @@ pub(crate) const METRICS: &str = "metrics.jsonl";
 pub(crate) const SKIPPED: &str = "skipped.csv";
 /// TensorBoard reads the files that have `tfevents` in their names.
 pub(super) const EVENTS: &str = "events.out.tfevents.lowburn";
-/// Skipped samples that are named on standard error. All are in `skipped.csv`.
-const MENTIONED: u64 = 10;
+/// The most skipped samples that are named on standard error. All are in `skipped.csv`.
+const MENTIONED: usize = 10;
 
 /// One step's line of `metrics.jsonl`. A step whose samples all failed has no loss.
 #[derive(Serialize)]
@@ -56,6 +56,7 @@ pub(crate) struct Logs<'a> {
     skipped: Log,
     events: Log,
     marks: RefCell<Marks>,
+    mentions: Mentions,
 }
 
 impl<'a> Logs<'a> {
@@ -69,7 +70,8 @@ impl<'a> Logs<'a> {
         let metrics = Log::of_lines(folder.join(METRICS), marks.metrics_bytes)?;
         let skipped = Log::of_lines(folder.join(SKIPPED), marks.skipped_bytes)?;
         let events = Log::of_events(folder.join(EVENTS), marks.events_bytes)?;
-        let logs = Self { trainer, metrics, skipped, events, marks: RefCell::new(marks.clone()) };
+        let (marks, mentions) = (RefCell::new(marks.clone()), Mentions::default());
+        let logs = Self { trainer, metrics, skipped, events, marks, mentions };
         if logs.skipped.len()? == 0 {
             logs.skipped.append(b"source,reason\n")?;
             logs.marks.replace_with(|marks| Marks { skipped: 0, failed: BTreeSet::new(), ..*marks });
@@ -117,17 +119,7 @@ impl<'a> Logs<'a> {
         written.map_err(io::Error::from).and_then(|()| row.flush()).map_err(FileError::io(&self.skipped.path))?;
         self.skipped.append(row.get_ref())?;
         self.marks.borrow_mut().skipped += 1;
-        Self::mention(self.trainer, skipped, self.marks.borrow().skipped)
-    }
-
-    /// Tells the user of skipped sample number `number`, or fails if the settings are strict.
-    pub(crate) fn mention(trainer: &Trainer, skipped: &Skipped, number: u64) -> Result<()> {
-        if trainer.settings.strict {
-            return Err(Error::Strict(skipped.clone()));
-        } else if number <= MENTIONED {
-            trainer.console.note(format!("Skipped {}: {}", skipped.source, skipped.reason));
-        }
-        Ok(())
+        self.mentions.add(self.trainer, skipped)
     }
 
     /// Syncs the logs to the disk, and says how far they have come.
@@ -135,6 +127,23 @@ impl<'a> Logs<'a> {
         let (metrics_bytes, skipped_bytes, events_bytes) =
             (self.metrics.sync()?, self.skipped.sync()?, self.events.sync()?);
         Ok(Marks { metrics_bytes, skipped_bytes, events_bytes, ..self.marks.borrow().clone() })
+    }
+}
+
+/// The reasons for skipping that the user has been told of, each by its first sample.
+#[derive(Default)]
+pub(crate) struct Mentions(RefCell<BTreeSet<String>>);
+
+impl Mentions {
+    /// Fails if the settings are strict.
+    pub(crate) fn add(&self, trainer: &Trainer, skipped: &Skipped) -> Result<()> {
+        let mut reasons = self.0.borrow_mut();
+        if trainer.settings.strict {
+            return Err(Error::Strict(skipped.clone()));
+        } else if reasons.len() < MENTIONED && reasons.insert(skipped.reason.clone()) {
+            trainer.console.note(format!("Skipped {}: {}", skipped.source, skipped.reason));
+        }
+        Ok(())
     }
 }
 

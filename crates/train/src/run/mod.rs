@@ -13,7 +13,7 @@ use std::{
 };
 
 use checkpoint::Checkpoints;
-pub(crate) use logs::{Logs, StepLine};
+pub(crate) use logs::{Logs, Mentions, StepLine};
 #[cfg(feature = "cli")]
 pub(crate) use logs::{METRICS, SKIPPED, as_text};
 use lowburn_data::Error as FileError;
