@@ -47,7 +47,7 @@ impl Recipe for OccupancyTask {
         ("width", "32"),
         ("blocks", "2"),
         ("batch_size", "2"),
-        ("epochs", "3"),
+        ("epochs", "5"),
         ("lr", "0.003"),
         ("warmup", "3"),
     ];
@@ -55,7 +55,7 @@ impl Recipe for OccupancyTask {
     type Options = Options;
 
     fn generate(folder: &Path) -> Result<()> {
-        Ok(nuscenes::generate(folder, 10, 3, 0)?)
+        Ok(nuscenes::generate(folder, 30, 2, 0)?)
     }
 
     fn recognises(config: &serde_json::Value) -> bool {

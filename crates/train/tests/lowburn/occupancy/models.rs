@@ -12,7 +12,7 @@ fn the_built_in_example_learns_from_its_cameras() {
     let (losses, scores) = (here.curve("run", "loss"), here.json("run/summary.json")["eval"].clone());
     assert!(losses[losses.len() - 1] < 0.5 * losses[0], "{losses:?}");
     let [own, swapped] = ["iou", "swapped_iou"].map(|name| scores[name].as_f64().unwrap());
-    assert!(own > 0.4 && own > swapped, "{scores}");
+    assert!(own > 0.4 && own > swapped + 0.03, "{scores}");
 }
 
 #[test]
