@@ -7,15 +7,26 @@ mod cgroup;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 pub use allocator::Allocator;
 pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
 #[cfg(feature = "cli")]
 pub(crate) use os::keeping_nohup;
-pub(crate) use os::{peak_memory, rename, sync_folder};
+pub(crate) use os::{rename, sync_folder};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+/// The most memory that this process has had resident.
+pub(crate) fn peak_memory() -> Bytes {
+    // Linux counts pages in batches, so its own figure can fall a little.
+    static HIGHEST: AtomicU64 = AtomicU64::new(0);
+    let now = os::peak_memory().0;
+    Bytes(HIGHEST.fetch_max(now, Ordering::Relaxed).max(now))
+}
 
 /// The memory that this process could take without swapping or being killed, if the system tells.
 pub(crate) fn free_memory() -> Option<Bytes> {

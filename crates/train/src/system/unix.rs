@@ -102,8 +102,8 @@ pub(super) fn shed_code() {
     }
 }
 
-/// The most memory that this process has had resident.
-pub(crate) fn peak_memory() -> Bytes {
+/// The high-water mark of the resident set.
+pub(super) fn peak_memory() -> Bytes {
     // On Linux `getrusage` would start from the size of the parent at the fork.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

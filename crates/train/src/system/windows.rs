@@ -49,7 +49,7 @@ pub(super) fn shed_code() {
 }
 
 /// The process's peak working set.
-pub(crate) fn peak_memory() -> Bytes {
+pub(super) fn peak_memory() -> Bytes {
     // SAFETY: the counters are plain numbers, and the pointer and the size are theirs.
     let counters = unsafe {
         let mut counters: PROCESS_MEMORY_COUNTERS = std::mem::zeroed();
