@@ -47,7 +47,7 @@ impl Recipe for OccupancyTask {
         ("width", "32"),
         ("blocks", "2"),
         ("batch_size", "2"),
-        ("epochs", "5"),
+        ("epochs", "4"),
         ("lr", "0.003"),
         ("warmup", "3"),
     ];
