@@ -26,6 +26,9 @@
 //! ```
 
 mod bytes;
+// Shared with lowburn-train. Not a stable interface.
+#[doc(hidden)]
+pub mod durable;
 mod error;
 mod key;
 mod prefetch;
