@@ -26,6 +26,7 @@
 //! ```
 
 mod bytes;
+mod draft;
 // Shared with lowburn-train. Not a stable interface.
 #[doc(hidden)]
 pub mod durable;
@@ -35,6 +36,8 @@ mod prefetch;
 
 #[cfg(feature = "tables")]
 mod cache;
+#[cfg(any(feature = "image", feature = "text"))]
+mod embeddings;
 #[cfg(feature = "tables")]
 #[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod encoding;
@@ -55,6 +58,9 @@ mod unwind;
 pub use crate::bytes::{Bytes, ParseBytesError};
 #[cfg(feature = "tables")]
 pub use cache::folder as cache_folder;
+pub use draft::Draft;
+#[cfg(any(feature = "image", feature = "text"))]
+pub use embeddings::EmbeddingWriter;
 #[cfg(feature = "tables")]
 pub use encoding::read_text;
 pub use error::{Error, Result, Skipped};

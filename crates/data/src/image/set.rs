@@ -107,6 +107,26 @@ impl ImageSet {
         self.ids.iter().map(|&id| transform.scratch(&self.index.sample(id).header)).max().unwrap_or_default()
     }
 
+    /// The id and the working memory of each sample in this view.
+    pub fn scratches(&self, transform: Transform) -> impl Iterator<Item = (u64, Bytes)> {
+        self.ids.iter().map(move |&id| (id.into(), transform.scratch(&self.index.sample(id).header)))
+    }
+
+    /// A random `count` of the samples, or all if there are fewer. Each class gets one, and then its share.
+    pub fn at_most(&self, count: usize, key: Key) -> Self {
+        let mut ids = self.ids.to_vec();
+        key.rng().shuffle(&mut ids);
+        let (sizes, mut seen) = (self.counts(), vec![0u64; self.classes.len()]);
+        // How far into its class a sample comes, in 32 bits.
+        ids.sort_by_cached_key(|&id| {
+            let Some(class) = self.label(id).map(|label| label as usize) else { return 0 };
+            seen[class] += 1;
+            (((seen[class] - 1) << 32) / sizes[class]) as u32
+        });
+        ids.truncate(count);
+        self.view(ids)
+    }
+
     /// The samples of one split, which may be none.
     pub fn part(&self, split: Split) -> Self {
         self.view(self.ids.iter().copied().filter(|&id| self.index.sample(id).split == split).collect())

@@ -123,6 +123,14 @@ impl Dataset {
         self.ids.iter().map(scratch).max().unwrap_or_default()
     }
 
+    /// The scene, the token and the working memory of each frame.
+    pub fn scratches(&self, image_size: [u32; 2]) -> impl Iterator<Item = (&str, &str, Bytes)> {
+        self.ids.iter().map(move |&id| {
+            let sample = self.sample(id);
+            (&*sample.scene, &*sample.token, frame::scratch(&self.catalog, id as usize, image_size, true))
+        })
+    }
+
     /// A bound on the memory of one loaded [`Frame`].
     pub fn frame_bytes(&self, image_size: [u32; 2]) -> Bytes {
         frame::bytes(&self.catalog.grid, self.cameras(), image_size)

@@ -11,7 +11,7 @@ use npyz::{WriteOptions, WriterBuilder};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::{FREE, Grid, classes};
-use crate::{Error, Result};
+use crate::{Draft, Error, Result};
 
 /// Writes `classes` as Occ3D's `labels.npz`: `semantics`, and a `mask_lidar` and `mask_camera` of ones.
 ///
@@ -60,7 +60,10 @@ pub fn write_ply(path: &Path, grid: &Grid, classes: &[u8]) -> Result<()> {
     })
 }
 
-fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
-    let mut file = BufWriter::new(File::create(path).map_err(Error::io(path))?);
-    write(&mut file).and_then(|()| file.flush()).map_err(Error::io(path))
+fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    let draft = Draft::create(path)?;
+    let mut file = BufWriter::new(draft.file());
+    write(&mut file).and_then(|()| file.flush()).map_err(Error::io(path))?;
+    drop(file);
+    draft.finish()
 }

@@ -6,12 +6,19 @@ use super::{Camera, FREE, Frame, classes};
 use crate::pixels::{Crop, Filter, Rgb};
 
 /// The width of a panel and the gap between panels, in pixels.
-const PANEL: u32 = 400;
-const GAP: u32 = 4;
+pub(super) const PANEL: u32 = 400;
+pub(super) const GAP: u32 = 4;
 const COLUMNS: usize = 3;
-const BACKGROUND: [u8; 3] = [24, 26, 30];
-const EMPTY: [u8; 3] = [255; 3];
-const UNKNOWN: [u8; 3] = [228, 230, 234];
+pub(super) const WIDTH: u32 = (PANEL + GAP) * COLUMNS as u32 - GAP;
+pub(super) const BACKGROUND: [u8; 3] = [24, 26, 30];
+pub(super) const EMPTY: [u8; 3] = [255; 3];
+pub(super) const UNKNOWN: [u8; 3] = [228, 230, 234];
+
+/// One camera, or one view from overhead.
+pub(super) struct Panel<'a> {
+    pub(super) title: &'a str,
+    pub(super) pixels: Rgb,
+}
 
 /// The cameras, front ones first and from left to right, above views from overhead with the vehicle facing up.
 ///
@@ -21,6 +28,18 @@ const UNKNOWN: [u8; 3] = [228, 230, 234];
 /// # Panics
 /// If `prediction` does not have one class for each voxel.
 pub fn picture(frame: &Frame, prediction: &[u8]) -> Rgb {
+    let rows = panels(frame, prediction);
+    // For each line of the picture, the row of panels that it runs through and its height in them.
+    let lines: Vec<_> = rows.iter().flat_map(|row| (0..row_height(row) + GAP).map(move |y| (row, y))).collect();
+    Rgb::from_fn(WIDTH, lines.len() as u32 - GAP, |x, y| {
+        let ((row, y), column, x) = (lines[y as usize], x / (PANEL + GAP), x % (PANEL + GAP));
+        let panel = row.get(column as usize).map(|panel| &panel.pixels);
+        panel.filter(|panel| x < panel.width && y < panel.height).map_or(BACKGROUND, |panel| panel.pixel(x, y))
+    })
+}
+
+/// The rows of cameras, and last the row of views.
+pub(super) fn panels<'a>(frame: &'a Frame, prediction: &[u8]) -> Vec<Vec<Panel<'a>>> {
     assert_eq!(prediction.len(), frame.grid.voxels(), "one class for each voxel");
     let forward = DVec2::new(frame.forward[0].into(), frame.forward[1].into());
     let mut cameras: Vec<_> = frame.cameras.iter().filter(|camera| !camera.pixels.data.is_empty()).collect();
@@ -28,31 +47,29 @@ pub fn picture(frame: &Frame, prediction: &[u8]) -> Rgb {
         let axis = DVec2::new(camera.camera_to_grid[0][2], camera.camera_to_grid[1][2]);
         (axis.dot(forward) < 0.0, (axis.perp_dot(forward) * 1000.0) as i32)
     });
-    let mut rows: Vec<Vec<Rgb>> =
+    let mut rows: Vec<Vec<Panel>> =
         cameras.chunks(COLUMNS).map(|row| row.iter().copied().map(thumbnail).collect()).collect();
 
-    let mut views = vec![overhead(frame, forward, |voxel| Some(prediction[voxel]))];
+    let whole = overhead(frame, forward, |voxel| Some(prediction[voxel]));
+    let mut views = vec![Panel { title: "Prediction, from above", pixels: whole }];
     if let Some(labels) = &frame.labels {
-        for classes in [prediction, &labels.classes] {
-            views.push(overhead(frame, forward, |voxel| labels.mask[voxel].then(|| classes[voxel])));
+        for (title, classes) in [("Prediction where it is scored", prediction), ("Label", &labels.classes)] {
+            let pixels = overhead(frame, forward, |voxel| labels.mask[voxel].then(|| classes[voxel]));
+            views.push(Panel { title, pixels });
         }
     }
     rows.push(views);
-
-    // For each line of the picture, the row of panels that it runs through and its height in them.
-    let height = |row: &[Rgb]| row.iter().map(|panel| panel.height).max().unwrap_or(0);
-    let lines: Vec<_> = rows.iter().flat_map(|row| (0..height(row) + GAP).map(move |y| (row, y))).collect();
-    Rgb::from_fn((PANEL + GAP) * COLUMNS as u32 - GAP, lines.len() as u32 - GAP, |x, y| {
-        let ((row, y), column, x) = (lines[y as usize], x / (PANEL + GAP), x % (PANEL + GAP));
-        let panel = row.get(column as usize).filter(|panel| x < panel.width && y < panel.height);
-        panel.map_or(BACKGROUND, |panel| panel.pixel(x, y))
-    })
+    rows
 }
 
-fn thumbnail(Camera { pixels, .. }: &Camera) -> Rgb {
+pub(super) fn row_height(row: &[Panel]) -> u32 {
+    row.iter().map(|panel| panel.pixels.height).max().unwrap_or(0)
+}
+
+fn thumbnail(Camera { name, pixels, .. }: &Camera) -> Panel<'_> {
     let longer = u64::from(pixels.width.max(pixels.height));
     let fit = |side: u32| (u64::from(side) * u64::from(PANEL) / longer).max(1) as u32;
-    pixels.resize(Crop::WHOLE, fit(pixels.width), fit(pixels.height), Filter::Bilinear)
+    Panel { title: name, pixels: pixels.resize(Crop::WHOLE, fit(pixels.width), fit(pixels.height), Filter::Bilinear) }
 }
 
 /// The colour of the highest occupied voxel of each column, lighter with height. `class` is `None` where unknown.

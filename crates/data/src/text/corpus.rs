@@ -96,6 +96,11 @@ impl Corpus {
         (side(false), side(true))
     }
 
+    /// `count` sentences, drawn evenly from start to end, or all if there are fewer.
+    pub fn at_most(&self, count: u64, key: Key) -> Self {
+        if self.len() > count { self.hold_out(1.0, count, key).1 } else { self.clone() }
+    }
+
     /// Each sentence once, from position `start` on, without reading what comes before it.
     ///
     /// With a key, the order is a shuffle across all files that depends only on the key and the sentences. With

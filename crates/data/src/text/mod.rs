@@ -19,7 +19,6 @@ mod benchmark;
 mod boundary;
 mod columns;
 mod corpus;
-mod embeddings;
 mod files;
 mod generate;
 mod index;
@@ -35,12 +34,13 @@ mod words;
 
 pub use benchmark::{Benchmark, Labelled, Pair, Rows};
 pub use corpus::Corpus;
-pub use embeddings::EmbeddingWriter;
 pub use generate::generate;
 pub use lines::{lines, lines_memory};
 pub use noise::delete_words;
 pub use options::{CorpusOptions, Split};
 pub use stream::Sentence;
+
+pub use crate::EmbeddingWriter;
 
 /// The most bytes in a sentence, some 3,000 words. The rest of a longer one is dropped.
 pub const SENTENCE_LIMIT: usize = 16 << 10;

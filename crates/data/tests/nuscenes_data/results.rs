@@ -51,3 +51,25 @@ fn the_picture_has_the_vehicle_facing_up_on_either_grid() {
         assert!(marked[2] > 2 * marked[0] && beside == [255; 3], "{marked:?} {beside:?}");
     }
 }
+
+#[test]
+fn the_figure_has_titles_a_true_scale_and_a_legend_of_the_classes_that_occur() {
+    let mut frame = frames(&Street::new(1, 1).open_with(|_| ()).unwrap()).remove(0);
+    frame.labels = None;
+    let mut prediction = vec![FREE; frame.grid.voxels()];
+    prediction[0] = class("car");
+    let figure = nuscenes::figure(&frame, &prediction);
+    let count = |lines: std::ops::Range<u32>, wanted: &dyn Fn([u8; 3]) -> bool| {
+        lines.flat_map(|y| (0..figure.width).map(move |x| (x, y))).filter(|&(x, y)| wanted(figure.pixel(x, y))).count()
+    };
+    let views = 22 + 2 * (22 + 154) + 22;
+    for title in [0, 22, views - 22] {
+        assert!(count(title..title + 22, &|pixel| pixel[0] > 100) > 100, "no title at line {title}");
+    }
+    // The view is 80 m in 400 pixels, and its bar is 20 m.
+    let bar = (0..110).filter(|&x| figure.pixel(x, views + 385) == [232, 235, 240]);
+    assert_eq!(bar.count(), 100);
+    let [car, bus] = [[30, 130, 235], [245, 215, 40]];
+    let swatch = |colour| count(views + 400..figure.height, &|pixel| pixel == colour);
+    assert_eq!([swatch(car), swatch(bus)], [14 * 14, 0]);
+}
