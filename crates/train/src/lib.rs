@@ -34,7 +34,9 @@
 mod console;
 mod error;
 mod optimizer;
+mod outlook;
 mod plan;
+mod progress;
 mod run;
 mod settings;
 mod step;

@@ -3,6 +3,7 @@
 use std::{
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
+    time::Instant,
 };
 
 use burn::tensor::Device;
@@ -11,7 +12,7 @@ use lowburn_models::{Cost, Kernels, Params, Stage, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, console::Console};
+use crate::{Error, Result, console::Console, progress::Progress};
 
 /// An epoch's samples, one item for each. A sample that fails keeps its slot as `Ok(Err(_))`; `Err(_)` ends the run.
 pub type Samples<'a, S> = Box<dyn Iterator<Item = Result<Result<S, Skipped>>> + 'a>;
@@ -74,6 +75,12 @@ pub trait Task: Sync {
     /// Scores the model on held-out data, if there is any. It runs after each epoch and after the last step.
     fn evaluate(&self, _inference: &Inference) -> Result<Option<Scores>> {
         Ok(None)
+    }
+
+    /// What would mislead a reader of these `scores`, or of a run that has none, a sentence each. They go into the
+    /// summary.
+    fn warnings(&self, _scores: Option<&Scores>) -> Vec<String> {
+        Vec::new()
     }
 
     /// Writes the model into the empty `folder`.
@@ -161,6 +168,8 @@ pub struct Inference<'a> {
     pub(crate) console: &'a Console,
     pub(crate) interrupt: &'a AtomicBool,
     pub(crate) skip: &'a dyn Fn(Skipped) -> Result<()>,
+    /// Is told of each batch in place of the console, and may end the pass with an error.
+    pub(crate) watch: Option<&'a dyn Fn(Progress) -> Result<()>>,
 }
 
 impl Inference<'_> {
@@ -172,16 +181,20 @@ impl Inference<'_> {
         total: Option<u64>,
         mut run: impl FnMut(Vec<S>) -> Result<()>,
     ) -> Result<()> {
-        let (mut done, of) = (0, total.map(|total| format!("/{total}")).unwrap_or_default());
+        let (mut done, began) = (0, Instant::now());
         while let Some(batch) = next_batch(&mut samples, self.batch_size, self.skip)? {
             if self.interrupt.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            done += batch.len();
+            done = total.map_or(done + batch.len() as u64, |total| total.min(done + self.batch_size as u64));
             if !batch.is_empty() {
                 run(batch)?;
             }
-            self.console.progress(false, || format!("Running the model: {done}{of}"));
+            let progress = Progress { done, total, seconds: began.elapsed().as_secs_f64() };
+            match self.watch {
+                Some(watch) => watch(progress)?,
+                None => self.console.progress(false, || progress.to_string()),
+            }
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use crate::{
     Error, Inference, Outline, Plan, Result, Settings, Summary, Task,
     console::Console,
     optimizer::Optimizer,
+    outlook::{Outlook, host_shortage},
     plan::Backend,
     run::{Mentions, Opening},
     system, training,
@@ -145,7 +146,10 @@ impl Trainer {
 
     pub(crate) fn describe(&self, outline: &Outline, plan: &Plan) -> String {
         let remarks: String = self.remarks().map(|remark| remark + "\n").collect();
-        format!("{remarks}Plan for {} {} on {}:\n{plan}", outline.samples, outline.unit, self.hardware)
+        let outlook = Outlook::new(&self.settings, outline, plan);
+        let shortage = host_shortage(plan).map(|shortage| format!("\nwarning: {shortage}")).unwrap_or_default();
+        let (samples, unit) = (outline.samples, &outline.unit);
+        format!("{remarks}Plan for {samples} {unit} on {}:\n{plan}\n{outlook}{shortage}", self.hardware)
     }
 
     pub(crate) fn inference<'a>(&'a self, plan: &Plan, skip: &'a dyn Fn(Skipped) -> Result<()>) -> Inference<'a> {
@@ -156,6 +160,7 @@ impl Trainer {
             console: &self.console,
             interrupt: &self.interrupt,
             skip,
+            watch: None,
         }
     }
 

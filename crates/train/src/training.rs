@@ -20,7 +20,7 @@ use crate::{
     task::next_batch,
 };
 
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(600);
+pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(600);
 
 /// One run under way.
 struct Run<'a, T: Task> {
@@ -57,7 +57,8 @@ pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: 
     if run.state.best.is_none() {
         run.folder.replace_model(|folder| task.export(folder))?;
     }
-    let summary = run.folder.summarise(trainer, &run.outline, &run.plan, &run.state)?;
+    let warnings = task.warnings(run.state.best.as_ref().map(|best| &best.scores));
+    let summary = run.folder.summarise(trainer, &run.outline, &run.plan, &run.state, warnings)?;
     if let Some((before, best)) = run.state.before.as_ref().zip(run.state.best.as_ref())
         && best.scores.merit() < before.merit()
     {

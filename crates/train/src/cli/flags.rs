@@ -30,6 +30,9 @@ pub(super) struct RunFlags {
     /// Samples in a step, whatever the budget
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
+    /// Use at most this many samples, and as many for validation: for a quick trial
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) max_samples: Option<u32>,
     /// Treat a skipped sample as an error
     #[arg(long)]
     strict: bool,

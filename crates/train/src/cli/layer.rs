@@ -16,6 +16,8 @@ pub(super) struct Layer(BTreeMap<String, Vec<OsString>>);
 
 /// The two flags that say how long a run is.
 const LENGTH: [&str; 2] = ["epochs", "max_steps"];
+/// Flags that say how a command answers, and are no setting of the job.
+const OF_THE_VERB: [&str; 3] = ["json", "time", "top_k"];
 
 impl Layer {
     pub(super) fn of(defaults: Defaults) -> Self {
@@ -25,7 +27,8 @@ impl Layer {
     /// The flags that were typed.
     pub(super) fn typed(matches: &ArgMatches) -> Self {
         // clap also lists groups and positional arguments, whose names have capitals.
-        let typed = matches.ids().map(clap::Id::as_str).filter(|&id| id != "json" && !id.contains(char::is_uppercase));
+        let typed = matches.ids().map(clap::Id::as_str);
+        let typed = typed.filter(|id| !OF_THE_VERB.contains(id) && !id.contains(char::is_uppercase));
         let typed = typed.filter(|name| matches.value_source(name) == Some(ValueSource::CommandLine));
         Self(
             typed
@@ -102,6 +105,15 @@ impl Layer {
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|values| !values.is_empty())
+    }
+
+    /// Whether the flag has a value, or the switch is on.
+    pub(super) fn is_on(&self, name: &str) -> bool {
+        self.first(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub(super) fn first(&self, name: &str) -> Option<&OsString> {
+        self.0.get(name)?.first()
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {

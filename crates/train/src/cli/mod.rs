@@ -1,11 +1,19 @@
 //! The `lowburn` command line.
 
+mod advice;
+mod check;
 mod commands;
+mod compare;
+mod eval;
 pub(crate) mod flags;
 mod interrupt;
 mod layer;
+mod plan;
+mod predict;
 mod request;
+mod scope;
 mod syntax;
+mod timing;
 
 use std::{
     ffi::OsString,
@@ -22,7 +30,7 @@ use lowburn_models::{Hardware, weights::Source};
 
 use crate::{
     Error, Result,
-    tasks::{self, Recipe, note},
+    tasks::{self, Purpose, Recipe, note},
 };
 
 /// One task, with its type forgotten.
@@ -50,11 +58,15 @@ const TASKS: &[Entry] = &[
 
 const EVAL_EXAMPLES: &str = "Examples:
   lowburn eval runs/image-1 --data photos
+  lowburn eval runs/image-1 --data photos --out mistakes
   lowburn eval runs/text-1 --data scored-pairs.csv --json";
 const PREDICT_EXAMPLES: &str = "Examples:
   lowburn predict runs/image-1 --data new-photos --out labels.csv
+  lowburn predict runs/image-1 --data photo.jpg --top-k 3
   lowburn predict runs/text-1 --data sentences.txt --out embeddings.npy
   lowburn predict runs/occupancy-1 --data nuscenes --out grids";
+const PREDICT_OUT: &str = "Images: a .csv of labels, or a .npy or .parquet of embeddings. Text: a .jsonl, .npy or \
+.parquet of embeddings. Occupancy: a folder [default: standard output]";
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(lowburn completions bash)
   lowburn completions powershell | Out-String | Invoke-Expression";
@@ -69,10 +81,30 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
 #[derive(Clone, Copy)]
 enum Verb {
     Train,
-    Plan { json: bool },
+    Plan { json: bool, time: bool },
     Check { json: bool },
     Eval { json: bool },
-    Predict,
+    Predict { top_k: Option<usize> },
+}
+
+impl Verb {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Train => "train",
+            Self::Plan { .. } => "plan",
+            Self::Check { .. } => "check",
+            Self::Eval { .. } => "eval",
+            Self::Predict { .. } => "predict",
+        }
+    }
+
+    fn purpose(self) -> Purpose {
+        match self {
+            Self::Train | Self::Plan { .. } | Self::Check { .. } => Purpose::Train,
+            Self::Eval { .. } => Purpose::Evaluate,
+            Self::Predict { .. } => Purpose::Predict,
+        }
+    }
 }
 
 /// Runs the process's own command line, and makes Ctrl-C save a checkpoint.
@@ -103,17 +135,21 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
 
 fn command() -> Command {
     let json = || Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print the result as JSON");
-    let by_task = |name, about| {
-        let tasks = TASKS.iter().map(|task| (task.command)());
+    let by_task = |name: &'static str, about| {
+        let tasks = TASKS.iter().map(|task| task_command(task, name));
         Command::new(name).about(about).subcommands(tasks).subcommand_required(true).arg_required_else_help(true)
     };
-    let by_model = |name, about| {
+    let by_model = |name: &'static str, about| {
         let model = Arg::new("MODEL").required(true).help("A run folder, a model folder or a Hugging Face id");
         let command = RunFlags::augment_args(Command::new(name).arg(model)).mut_arg("data", |data| data.required(true));
-        with_every_tasks_flags(command).about(about)
+        scope::hide_unused(name, with_every_tasks_flags(command)).about(about)
     };
-    let out = Arg::new("out").long("out").value_name("PATH").required(true).value_parser(value_parser!(PathBuf));
-    let out = out.help("A .csv for images, a .npy or .parquet for text, a folder for occupancy");
+    let out = |kind: &'static str| Arg::new("out").long("out").value_name(kind).value_parser(value_parser!(PathBuf));
+    let eval_out = out("DIR").help("Write each sample's truth, prediction and loss, each class's scores, and a page");
+    let top_k = Arg::new("top_k").long("top-k").value_name("K").value_parser(value_parser!(u32).range(1..));
+    let predict_flags = [out("PATH").help(PREDICT_OUT), top_k.help("Give the K likeliest classes of each image")];
+    let time = Arg::new("time").long("time").action(ArgAction::SetTrue).global(true);
+    let time = time.help("Run a few steps, and print how long the whole run will take");
     let shell = Arg::new("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell));
     let completions = Command::new("completions").about("Print a shell's completion script").arg(shell);
     Command::new("lowburn")
@@ -126,12 +162,27 @@ fn command() -> Command {
         .subcommand(
             by_task("train", "Train a model; without --data, a small one on generated data").after_help(examples()),
         )
-        .subcommand(by_task("plan", "Show how a job would fit, and train nothing").arg(json().global(true)))
+        .subcommand(by_task("plan", "Show how a job would fit, and train nothing").args([json().global(true), time]))
         .subcommand(by_task("check", "Show what would be read, and what skipped and why").arg(json().global(true)))
-        .subcommand(by_model("eval", "Score a model").arg(json()).after_help(EVAL_EXAMPLES))
-        .subcommand(by_model("predict", "Run a model on new data").arg(out).after_help(PREDICT_EXAMPLES))
+        .subcommand(by_model("eval", "Score a model").args([json(), eval_out]).after_help(EVAL_EXAMPLES))
+        .subcommand(by_model("predict", "Run a model on new data").args(predict_flags).after_help(PREDICT_EXAMPLES))
+        .subcommand(compare::command().arg(json()))
         .subcommand(completions.after_help(COMPLETIONS_EXAMPLES))
         .after_help(examples())
+}
+
+/// A task under the command `verb`, with the flags and the examples that apply there.
+fn task_command(task: &Entry, verb: &str) -> Command {
+    let command = scope::hide_unused(verb, (task.command)());
+    let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let example = |line: &str| {
+        let line = line.replace("lowburn train", &format!("lowburn {verb}"));
+        // The first flag of each example is `--data`.
+        if verb == "check" { line.split(" --").take(2).collect::<Vec<_>>().join(" --") } else { line }
+    };
+    let mut lines: Vec<_> = examples.lines().map(example).collect();
+    lines.dedup();
+    command.after_help(lines.join("\n"))
 }
 
 fn examples() -> String {
@@ -159,10 +210,11 @@ fn dispatch(matches: &ArgMatches) -> Result<()> {
     let json = matches.try_get_one::<bool>("json").is_ok_and(|json| json == Some(&true));
     let verb = match name {
         "train" => Verb::Train,
-        "plan" => Verb::Plan { json },
+        "plan" => Verb::Plan { json, time: matches.get_flag("time") },
         "check" => Verb::Check { json },
         "eval" => Verb::Eval { json },
-        "predict" => Verb::Predict,
+        "predict" => Verb::Predict { top_k: matches.get_one::<u32>("top_k").map(|&count| count as usize) },
+        "compare" => return compare::run(matches, json),
         _ => {
             let (shell, mut script) = (matches.get_one::<clap_complete::Shell>("SHELL"), Vec::new());
             clap_complete::generate(*shell.expect("it is required"), &mut command(), "lowburn", &mut script);

@@ -12,9 +12,10 @@ use super::{
     Verb,
     flags::{self, RunFlags, TrainFlags},
     layer::Layer,
+    scope,
 };
 use crate::{
-    Error, Result, Settings,
+    Error, OptimizerKind, Result, Settings,
     run::{CHANGEABLE, CONFIG, Opening, cannot_resume},
     tasks::{Job, Recipe, note},
 };
@@ -27,6 +28,8 @@ pub(super) struct Request<T: Recipe> {
     pub(super) job: Job<T::Options>,
     pub(super) out: PathBuf,
     pub(super) opening: Opening,
+    /// The flags that it was made from.
+    pub(super) typed: Layer,
 }
 
 /// The task's subcommand, with its defaults in the help.
@@ -48,6 +51,7 @@ pub(super) fn command<T: Recipe>() -> Command {
 impl<T: Recipe> Request<T> {
     pub(super) fn new(verb: Verb, mut given: Layer) -> Result<Self> {
         let command = command::<T>();
+        let typed = given.clone();
         if let Some(path) = parse::<TrainFlags>(&given, &command)?.config {
             given = given.over(Layer::read(&path, &command)?);
         }
@@ -75,20 +79,30 @@ impl<T: Recipe> Request<T> {
             }
         }
 
+        if matches!(verb, Verb::Predict { .. }) {
+            given = given.over(Layer::of(T::PREDICT_DEFAULTS));
+        }
+        // A rate from a file was chosen for that file's optimizer.
+        let rate_is_inherited = !given.has("lr") || (typed.has("optimizer") && !typed.has("lr") && !resume);
         let all = given.over_defaults(Layer::of(T::DEFAULTS));
         let (run, train): (RunFlags, TrainFlags) = (parse(&all, &command)?, parse(&all, &command)?);
         let settings = flags::settings(&run, &train);
         settings.validate()?;
+        scope::warn_of_unused(verb.name(), &typed, &all);
+        if rate_is_inherited && matches!(verb, Verb::Train | Verb::Plan { .. }) {
+            warn_of_slow_sgd::<T>(&settings);
+        }
         let job = Job {
             data: run.data,
             model: train.model.expect("every task has a default model"),
             val: train.val,
             val_fraction: train.val_fraction,
             no_eval: train.no_eval,
+            max_samples: run.max_samples,
             options: parse(&all, &command)?,
             split_key: Key::new(settings.seed).named("split"),
         };
-        Ok(Self { settings, job, out, opening: if resume { Opening::Resume } else { Opening::New } })
+        Ok(Self { typed, settings, job, out, opening: if resume { Opening::Resume } else { Opening::New } })
     }
 
     /// The job's part of `config.toml`. Paths are made absolute, so that the file works from any folder.
@@ -104,6 +118,13 @@ impl<T: Recipe> Request<T> {
             table.insert(name.into(), paths.iter().map(|path| absolute(path)).collect::<Vec<_>>().into());
         }
         Ok(table)
+    }
+}
+
+fn warn_of_slow_sgd<T: Recipe>(settings: &Settings) {
+    if settings.optimizer == OptimizerKind::Sgd && settings.lr < T::SGD_RATE / 2.0 {
+        let (rate, better) = (settings.lr, T::SGD_RATE);
+        note(format!("warning: the rate of {rate} is meant for AdamW, and SGD learns little at it; add --lr {better}"));
     }
 }
 

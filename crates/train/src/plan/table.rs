@@ -38,15 +38,15 @@ impl fmt::Display for Plan {
 impl Plan {
     /// Why the job was refused, and what to do.
     pub(crate) fn refusal(&self) -> String {
-        let advice = self.advice.join(", or ");
+        let advice: String = self.advice.iter().map(|advice| format!("\n  {advice}")).collect();
         if self.limit == u64::MAX {
             let largest = lowburn_data::Bytes(self.backend.largest_buffer);
             return format!(
-                "one tensor is over this device's limit of {largest}, at any budget; try {advice}, or --device cpu"
+                "one tensor is over this device's limit of {largest}, at any budget; try{advice}\n  --device cpu"
             );
         }
         let (budget, minimum) = (self.budget_bytes, self.minimum_bytes);
-        let lower = if advice.is_empty() { advice } else { format!(". To lower it, try {advice}") };
+        let lower = if advice.is_empty() { advice } else { format!(". To lower it, try{advice}") };
         format!(
             "the job does not fit in {budget}: the minimum is {minimum}, so --memory {} will do{lower}",
             exactly(minimum)

@@ -40,10 +40,31 @@ pub(super) struct Inlined {
     caption: Vec<String>,
 }
 
+#[cfg(any(feature = "image", feature = "text"))]
+impl Exhibit {
+    /// Precision, recall and F1, from each class's name and its samples, predictions and right predictions.
+    pub(crate) fn classes<'a>(unit: &str, totals: impl Iterator<Item = (&'a String, &'a [u64; 3])>) -> Self {
+        let ratio = |part: u64, whole: u64| match whole {
+            0 => String::new(),
+            _ => format!("{:.3}", part as f64 / whole as f64),
+        };
+        let row = |(name, &[samples, predictions, right]): (&String, &[u64; 3])| {
+            let f1 = ratio(2 * right, samples + predictions);
+            vec![name.clone(), samples.to_string(), ratio(right, predictions), ratio(right, samples), f1]
+        };
+        let header = ["Class", unit, "Precision", "Recall", "F1"].map(String::from).into();
+        Self::Classes { header, rows: totals.map(row).collect() }
+    }
+}
+
 impl From<Exhibit> for Section {
     fn from(exhibit: Exhibit) -> Self {
         match exhibit {
             Exhibit::Table { title, header, rows } => Self::Table { title, table: Table::new(header, rows) },
+            Exhibit::Classes { header, mut rows } => {
+                rows.iter_mut().flatten().filter(|cell| cell.is_empty()).for_each(|cell| cell.push('–'));
+                Self::Table { title: "Scores for each class".into(), table: Table::new(header, rows) }
+            }
             Exhibit::Confusion { classes, counts } => {
                 Self::Confusion { classes: clipped(&classes), rows: counts.iter().map(|row| cells(row)).collect() }
             }

@@ -1,16 +1,27 @@
-//! `report.html`: one page that needs no network.
+//! The pages of a run, an evaluation and a comparison. Each is one file that needs no network.
 
 mod chart;
+mod comparison;
+mod evaluation;
 mod exhibit;
+mod reasons;
+mod record;
 mod series;
 mod skipped;
 
-use std::{fs, io, path::Path};
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
 
 use chart::{Chart, Curve, Scale};
+pub(crate) use comparison::Comparison;
+pub(crate) use evaluation::{Evaluation, write_evaluation};
 use exhibit::{Section, Table};
-use lowburn_data::{Bytes, Error as FileError};
+use lowburn_data::{Bytes, Draft, Error as FileError};
 use minijinja::{Environment, context, value::Serde};
+pub(crate) use reasons::Reasons;
 use series::{Curves, Series};
 use skipped::Skips;
 
@@ -27,6 +38,11 @@ const LONGEST_TEXT: usize = 400;
 pub(crate) enum Exhibit {
     Table {
         title: String,
+        header: Vec<String>,
+        rows: Vec<Vec<String>>,
+    },
+    /// The scores of each class, with an empty cell for one that is not defined. `eval --out` also writes it as CSV.
+    Classes {
         header: Vec<String>,
         rows: Vec<Vec<String>>,
     },
@@ -59,7 +75,6 @@ pub(crate) fn write(folder: &Path, summary: &Summary, unit: &str, exhibits: Vec<
     let part = |(name, bytes): (&'static str, Bytes)| (name, bytes.0, bytes.to_string());
     let page = context! {
         name => name.unwrap_or_else(|| summary.task.clone()),
-        version => env!("CARGO_PKG_VERSION"),
         run => Serde(summary),
         figures => Serde(figures(summary, unit)),
         charts => Serde(charts(&curves, summary)),
@@ -72,13 +87,28 @@ pub(crate) fn write(folder: &Path, summary: &Summary, unit: &str, exhibits: Vec<
         skips => Serde(skips),
         settings => Serde(settings),
     };
-    write_with(&path, |file| {
-        // The name's extension turns on HTML escaping.
-        let templates = Environment::new();
-        let template = templates.template_from_named_str("page.html", include_str!("page.html"));
-        let written = template.and_then(|template| template.render_captured_to(page, file).map(drop));
-        Ok(written.map_err(|cause| FileError::io(&path)(io::Error::other(cause)))?)
-    })
+    write_with(&path, |file| Ok(render(include_str!("page.html"), page, file).map_err(FileError::io(&path))?))
+}
+
+/// Fills in `template`, which extends `layout.html`.
+fn render(template: &str, page: minijinja::Value, file: &mut dyn Write) -> io::Result<()> {
+    // The names' extension turns on HTML escaping.
+    let mut templates = Environment::new();
+    templates.add_global("version", env!("CARGO_PKG_VERSION"));
+    for (name, source) in [("layout.html", include_str!("layout.html")), ("parts.html", include_str!("parts.html"))] {
+        templates.add_template(name, source).map_err(io::Error::other)?;
+    }
+    let template = templates.template_from_named_str("page.html", template).map_err(io::Error::other)?;
+    template.render_captured_to(page, file).map(drop).map_err(io::Error::other)
+}
+
+/// Writes a page outside any run folder, where no lock keeps other writers away.
+fn publish(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let draft = Draft::create(path)?;
+    let mut file = io::BufWriter::new(draft.file());
+    write(&mut file).and_then(|()| file.flush()).map_err(FileError::io(path))?;
+    drop(file);
+    Ok(draft.finish()?)
 }
 
 /// The headline numbers, each with the words under it.
@@ -130,14 +160,18 @@ fn memory(peak: &Series, summary: &Summary) -> Option<Chart> {
 
 fn settings(path: &Path) -> io::Result<Table> {
     let table: toml::Table = fs::read_to_string(path)?.parse().map_err(io::Error::other)?;
-    let plain = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    let row = |(key, value): (&String, &toml::Value)| {
-        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        vec![key.clone(), values.iter().map(plain).collect::<Vec<_>>().join(", ")]
-    };
-    Ok(Table::new(["Setting", "Value"], table.iter().map(row).collect()))
+    Ok(Table::new(["Setting", "Value"], table.iter().map(|(key, value)| vec![key.clone(), plain(value)]).collect()))
 }
 
-fn clip(text: &str) -> String {
+/// A setting without TOML's quotes and brackets.
+fn plain(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Array(values) => values.iter().map(plain).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+pub(crate) fn clip(text: &str) -> String {
     text.char_indices().nth(LONGEST_TEXT).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -42,6 +42,8 @@ pub struct Summary {
     /// The scores before training, if the task takes them.
     #[serde(serialize_with = "values", skip_serializing_if = "Option::is_none")]
     pub eval_before: Option<Scores>,
+    /// What the scores do not show, such as classes that the model has forgotten.
+    pub warnings: Vec<String>,
     /// The plan that the run ended with.
     pub plan: Plan,
 }
@@ -78,6 +80,7 @@ impl Folder {
         outline: &Outline,
         plan: &Plan,
         state: &State,
+        warnings: Vec<String>,
     ) -> Result<Summary> {
         let summary = Summary {
             format_version: FORMAT_VERSION,
@@ -99,6 +102,7 @@ impl Folder {
             model_step: state.best.as_ref().map_or(state.step, |best| best.step),
             eval: state.best.as_ref().map(|best| best.scores.clone()),
             eval_before: state.before.clone(),
+            warnings,
             plan: plan.clone(),
         };
         write_json(&self.path.join("summary.json"), &summary)?;

@@ -35,3 +35,9 @@ pub(crate) fn free_memory() -> Option<Bytes> {
     let machine = system.ok().map(|system| system.available_memory()).filter(|&bytes| bytes > 0);
     machine.into_iter().chain(cgroup::free(Path::new("/"))).min().map(Bytes)
 }
+
+/// All the memory that the machine has, if the system tells.
+pub(crate) fn installed_memory() -> Option<Bytes> {
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    System::new_with_specifics(memory).ok().map(|system| Bytes(system.total_memory())).filter(|bytes| bytes.0 > 0)
+}

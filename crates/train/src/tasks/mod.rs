@@ -4,14 +4,23 @@
 pub(crate) mod image;
 #[cfg(feature = "occupancy")]
 pub(crate) mod occupancy;
+mod output;
+mod savings;
+mod sheet;
 #[cfg(feature = "text")]
 pub(crate) mod text;
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::Cell,
+    path::{Path, PathBuf},
+};
 
 use lowburn_data::{Key, Skipped};
 use lowburn_models::weights::Source;
+pub(crate) use output::{Destination, Output, Wanted};
+pub(crate) use savings::{Change, Saving};
 use serde::Serialize;
+pub(crate) use sheet::Sheet;
 
 use crate::{Inference, Result, Scores, Task, console::Console, report::Exhibit};
 
@@ -30,9 +39,13 @@ pub(crate) trait Recipe: Task + Send + Sized {
     const DEFAULTS: Defaults;
     /// The small model, and the settings, that go with the generated data when no model is named.
     const EXAMPLE_DEFAULTS: Defaults;
+    /// Where `predict` differs from [`Recipe::DEFAULTS`].
+    const PREDICT_DEFAULTS: Defaults = &[];
+    /// A learning rate at which SGD trains this task's models. The default rate is AdamW's.
+    const SGD_RATE: f64;
 
     /// The task's own flags: switches, and `Option`s that [`Recipe::open`] fills in for `config.toml`.
-    type Options: clap::Args + Serialize + Send;
+    type Options: clap::Args + Serialize + Send + Sync;
 
     /// Writes the built-in example's data into the empty `folder`, which then serves as `--data`.
     fn generate(folder: &Path) -> Result<()>;
@@ -46,8 +59,19 @@ pub(crate) trait Recipe: Task + Send + Sized {
     /// What would be read, and what skipped.
     fn check(job: &Job<Self::Options>) -> Result<Census>;
 
-    /// Writes predictions for all of the data to `out`, and returns how many.
-    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64>;
+    /// The task's own flags that might lower the memory of a `job` that has been opened.
+    fn savings(job: &Job<Self::Options>, purpose: Purpose) -> Vec<Saving>;
+
+    /// Like [`Task::evaluate`], but it also gives `sheet` a row for each sample.
+    fn explain(&self, inference: &Inference, sheet: &mut Sheet) -> Result<Option<Scores>>;
+
+    /// Writes predictions for all of the data, and returns how many.
+    fn predict(&self, inference: &Inference, wanted: &Wanted) -> Result<u64>;
+
+    /// Whether the predictions for `destination` are classes in order of likelihood, as `--top-k` needs.
+    fn ranks_classes(_destination: &Destination) -> bool {
+        false
+    }
 
     /// What the report shows of the saved model, given its scores. It runs inside the plan's room for activations.
     fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>>;
@@ -74,6 +98,8 @@ pub(crate) struct Job<O> {
     pub(crate) val_fraction: Option<f64>,
     /// Score nothing, and split nothing off.
     pub(crate) no_eval: bool,
+    /// The most samples to train on, and to score or predict.
+    pub(crate) max_samples: Option<u32>,
     #[serde(flatten)]
     pub(crate) options: O,
     /// The key for choosing what to hold out.
@@ -85,11 +111,36 @@ impl<O> Job<O> {
     pub(crate) fn source(&self) -> Result<Source> {
         Ok(Source::open(&self.model, |text| note(text))?)
     }
+
+    /// The key for choosing the samples that `--max-samples` keeps.
+    #[cfg(any(feature = "image", feature = "text"))]
+    pub(crate) fn trial_key(&self) -> Key {
+        self.split_key.named("trial")
+    }
+}
+
+/// Says what `--max-samples` has left of a set of samples, if that is not all.
+pub(crate) fn note_trial(kept: u64, all: u64, what: &str) {
+    if kept < all {
+        note(format!("--max-samples keeps {kept} of the {all} {what}"));
+    }
+}
+
+thread_local! {
+    static MUTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work` without the notes that it gives on this thread, because the user has heard them already.
+pub(crate) fn muted<R>(work: impl FnOnce() -> R) -> R {
+    let before = MUTED.replace(true);
+    let result = work();
+    MUTED.set(before);
+    result
 }
 
 /// Tells the user something on standard error.
 pub(crate) fn note(text: impl std::fmt::Display) {
-    Console::new(false).note(text);
+    Console::new(MUTED.get()).note(text);
 }
 
 /// The answer of `lowburn check`.
@@ -98,5 +149,7 @@ pub(crate) struct Census {
     pub(crate) samples: u64,
     /// Samples of each class, where there are classes.
     pub(crate) classes: Vec<(String, u64)>,
+    /// What else is worth seeing before training, such as a few of the samples.
+    pub(crate) lines: Vec<String>,
     pub(crate) skipped: Box<dyn Iterator<Item = Skipped>>,
 }

@@ -11,7 +11,7 @@ use lowburn_models::resnet::Config;
 use super::Options;
 use crate::{
     Result,
-    tasks::{Census, Job, Purpose, note},
+    tasks::{Census, Job, Purpose, note, note_trial},
 };
 
 const DEFAULT_VAL_FRACTION: f64 = 0.1;
@@ -30,6 +30,17 @@ pub(super) struct Inputs {
 impl Inputs {
     fn new(main: ImageSet, validation: Option<ImageSet>, apart: bool) -> Self {
         Self { main, validation: validation.filter(|set| !set.is_empty()), apart }
+    }
+
+    /// Cuts both sets down to `--max-samples`.
+    pub(super) fn for_trial(mut self, job: &Job<Options>) -> Self {
+        let Some(most) = job.max_samples else { return self };
+        let all = self.main.len() as u64;
+        for set in std::iter::once(&mut self.main).chain(&mut self.validation) {
+            *set = set.at_most(most as usize, job.trial_key());
+        }
+        note_trial(self.main.len() as u64, all, "images");
+        self
     }
 
     /// One view of each index.
@@ -99,10 +110,9 @@ fn classes(train: &ImageSet, job: &Job<Options>, known: &[String]) -> Result<Vec
     let absent: Vec<&str> = known.iter().filter(|name| !in_data.contains(name)).map(String::as_str).collect();
     if !absent.is_empty() {
         note(format!(
-            "warning: the model's classes {}{} are absent from this data and will fade; to keep them, give --data their \
+            "warning: the model's classes {} are absent from this data and will fade; to keep them, give --data their \
              pictures too",
-            absent[..absent.len().min(NAMED)].join(", "),
-            if absent.len() > NAMED { format!(" and {} more", absent.len() - NAMED) } else { String::new() },
+            some_of(&absent),
         ));
     }
     let all: Vec<String> =
@@ -112,6 +122,12 @@ fn classes(train: &ImageSet, job: &Job<Options>, known: &[String]) -> Result<Vec
         return Err(FileError::invalid(&job.data[0], format!("its only class is `{only}`"), remedy).into());
     }
     Ok(all)
+}
+
+/// The first few of `names`, and a count of the rest.
+pub(super) fn some_of(names: &[&str]) -> String {
+    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+    names[..names.len().min(NAMED)].join(", ") + &more
 }
 
 /// The validation split of `paths`, else their test split, else all of them.
@@ -134,7 +150,7 @@ pub(super) fn census(job: &Job<Options>) -> Result<Census> {
         skipped.extend_from_slice(validation.skipped());
     }
     let (samples, classes) = (counts.iter().sum(), all.classes().iter().cloned().zip(counts).collect());
-    Ok(Census { samples, classes, skipped: Box::new(skipped.into_iter()) })
+    Ok(Census { samples, classes, lines: Vec::new(), skipped: Box::new(skipped.into_iter()) })
 }
 
 fn announced(set: ImageSet) -> ImageSet {

@@ -1,13 +1,14 @@
 //! The `image` task: a ResNet classifier on labelled pictures.
 
 mod inputs;
+mod predict;
 mod scores;
 
 use std::path::Path;
 
 use burn::tensor::{Device, activation::log_softmax};
 use lowburn_data::{
-    Allowance, Bytes, Error as FileError, Key, Skipped,
+    Allowance, Bytes, EmbeddingWriter, Key, Skipped,
     image::{self, Filter, Image, ImageSet, Transform},
 };
 use lowburn_models::{
@@ -18,13 +19,8 @@ use lowburn_models::{
 use scores::Tally;
 use serde::{Deserialize, Serialize};
 
-use super::{Census, Defaults, Job, Purpose, Recipe};
-use crate::{
-    Batch, Error, Inference, Outline, Result, Samples, Scores, Task,
-    cli::flags::one_of,
-    report::Exhibit,
-    run::{as_text, write_with},
-};
+use super::{Census, Defaults, Destination, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings, sheet::decimal};
+use crate::{Batch, Error, Inference, Outline, Result, Samples, Scores, Task, cli::flags::one_of, report::Exhibit};
 
 /// The smallest share of a picture that a random crop takes. ImageNet's 8% is for hundreds of epochs from scratch; in
 /// a short fine-tuning it mostly adds crops that miss the subject.
@@ -32,6 +28,8 @@ const SMALLEST_CROP: f64 = 0.35;
 /// Nothing but the pages of a Parquet file makes indexing take this much more than the index.
 const LARGE_PAGES: Bytes = Bytes::mib(256);
 const IMAGE_SIZES: std::ops::RangeInclusive<i64> = 8..=4096;
+/// A refusal suggests no smaller pictures than these.
+const LEAST_USEFUL_SIZE: u32 = 32;
 
 #[derive(clap::Args, Serialize)]
 pub(crate) struct Options {
@@ -57,6 +55,7 @@ pub(crate) struct ImageTask {
     source: Source,
     model: Classifier,
     inputs: inputs::Inputs,
+    purpose: Purpose,
     live_norm: bool,
     /// How training sees a picture, and how evaluation does.
     augmented: Transform,
@@ -70,6 +69,7 @@ impl Recipe for ImageTask {
   lowburn train image --data photos more-photos --model runs/image-1 --epochs 3";
     const DEFAULTS: Defaults = &[("model", "timm/resnet18.a1_in1k"), ("epochs", "5"), ("batch_norm", "live")];
     const EXAMPLE_DEFAULTS: Defaults = &[("model", "scratch:resnet18"), ("image_size", "32")];
+    const SGD_RATE: f64 = 0.01;
 
     type Options = Options;
 
@@ -92,7 +92,7 @@ impl Recipe for ImageTask {
             )));
         }
         config.image_size = size as usize;
-        let inputs = inputs::open(job, purpose, &mut config)?;
+        let inputs = inputs::open(job, purpose, &mut config)?.for_trial(job);
 
         let filter = if config.interpolation == Interpolation::Bilinear { Filter::Bilinear } else { Filter::Bicubic };
         let centred = Transform::centred(size, config.crop, filter);
@@ -101,29 +101,43 @@ impl Recipe for ImageTask {
             if augments { Transform::augmented(size, filter).with_min_scale(SMALLEST_CROP) } else { centred };
         let (model, live_norm) = (Classifier::new(config), job.options.batch_norm != Some(BatchNorm::Frozen));
         let model = if live_norm { model } else { model.with_frozen_norm() };
-        Ok(Self { source, model, inputs, live_norm, augmented, centred })
+        Ok(Self { source, model, inputs, purpose, live_norm, augmented, centred })
     }
 
     fn check(job: &Job<Options>) -> Result<Census> {
         inputs::census(job)
     }
 
-    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64> {
-        let (classes, mut count) = (&self.model.config().classes, 0);
-        write_with(out, |file| {
-            let mut table = csv::Writer::from_writer(file);
-            let failed = |cause: csv::Error| Error::from(FileError::io(out)(cause.into()));
-            table.write_record(["path", "label", "confidence"]).map_err(failed)?;
-            self.classify(&self.inputs.main, inference, |image, log_probabilities| {
-                let (class, confidence) = scores::best(log_probabilities);
-                let label = classes.get(class).cloned().unwrap_or_else(|| class.to_string());
-                let row = [self.inputs.main.source(image.id), label, format!("{confidence:.6}")];
-                count += 1;
-                table.write_record(row.map(|cell| as_text(&cell).into_owned())).map_err(failed)
-            })?;
-            Ok(table.flush().map_err(FileError::io(out))?)
-        })?;
-        Ok(count)
+    fn savings(job: &Job<Options>, purpose: Purpose) -> Vec<Saving> {
+        let size = job.options.image_size.unwrap_or_default();
+        let sizes = [size * 3 / 4, size / 2].map(|size| size.next_multiple_of(8));
+        let sizes = sizes.into_iter().filter(|&size| size >= LEAST_USEFUL_SIZE);
+        let mut savings = vec![Saving::new("image_size", sizes, "the model sees less detail")];
+        if purpose == Purpose::Train {
+            savings.push(Saving::new("batch_norm", ["frozen"], "BatchNorm keeps its stored statistics"));
+            savings.push(Saving::smaller_resnet(&job.model));
+        }
+        savings
+    }
+
+    fn explain(&self, inference: &Inference, sheet: &mut Sheet) -> Result<Option<Scores>> {
+        let classes = &self.model.config().classes;
+        sheet.start(&["source", "truth", "prediction", "confidence"])?;
+        self.score(inference, |set, image, log_probabilities| {
+            let label = image.label.expect("validation data has labels") as usize;
+            let (predicted, confidence) = scores::best(log_probabilities);
+            let [truth, prediction] = [label, predicted].map(|class| classes[class].clone());
+            let cells = vec![set.source(image.id), truth, prediction, decimal(f64::from(confidence))];
+            sheet.add(cells, Some(-f64::from(log_probabilities[label])))
+        })
+    }
+
+    fn predict(&self, inference: &Inference, wanted: &Wanted) -> Result<u64> {
+        predict::write(self, inference, wanted)
+    }
+
+    fn ranks_classes(destination: &Destination) -> bool {
+        destination.ending_in(&predict::EMBEDDINGS).is_none()
     }
 
     fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
@@ -136,6 +150,39 @@ impl Recipe for ImageTask {
 }
 
 impl ImageTask {
+    /// Scores the validation set, and shows `each` every picture as [`Self::classify`] does.
+    fn score(
+        &self,
+        inference: &Inference,
+        mut each: impl FnMut(&ImageSet, &Image, &[f32]) -> Result<()>,
+    ) -> Result<Option<Scores>> {
+        let Some(set) = &self.inputs.validation else { return Ok(None) };
+        let mut tally = Tally::default();
+        self.classify(set, inference, |image, log_probabilities| {
+            tally.add(image, log_probabilities);
+            each(set, image, log_probabilities)
+        })?;
+        Ok(tally.scores(self.model.config().class_count))
+    }
+
+    /// A warning if the model has classes that training shows it no picture of, and so teaches it never to answer.
+    fn forgotten(&self, scores: Option<&Scores>) -> Option<String> {
+        let (classes, counts) = (&self.model.config().classes, self.inputs.main.counts());
+        let absent: Vec<usize> = (0..classes.len()).filter(|&class| counts[class] == 0).collect();
+        let names: Vec<&str> = absent.iter().map(|&class| classes[class].as_str()).collect();
+        let is_unseen = scores.is_some_and(|scores| !absent.iter().all(|&class| scores::covers(scores, class)));
+        (!absent.is_empty()).then(|| {
+            format!(
+                "{} of the model's {} classes had no picture in this run, so it has probably forgotten them: {}. {}To \
+                 keep them, give --data their pictures too",
+                absent.len(),
+                classes.len(),
+                inputs::some_of(&names),
+                if is_unseen { "The validation scores leave them out. " } else { "" },
+            )
+        })
+    }
+
     /// Shows `each` every picture of `set` with the logarithms of its class probabilities.
     fn classify(
         &self,
@@ -176,10 +223,13 @@ impl Task for ImageTask {
             + Tally::bytes(config.class_count, inputs.validation.as_ref());
         outline.indexing_bytes = inputs.indexes().map(ImageSet::index_bytes).sum();
         outline.fingerprint = inputs.fingerprint();
-        if self.live_norm {
-            outline.advice.extend(["--batch-norm frozen".into(), "a smaller --batch-size".into()]);
+        if self.purpose == Purpose::Predict {
+            outline.resident_bytes = outline.resident_bytes + EmbeddingWriter::MEMORY;
         }
-        outline.advice.push("a smaller --image-size".into());
+        let validation = inputs.validation.iter().filter(|_| self.purpose == Purpose::Train);
+        for (set, transform) in validation.map(|set| (set, self.centred)).chain([(&inputs.main, self.augmented)]) {
+            outline.advice.extend(savings::hungriest(set.scratches(transform), |id| set.source(id)));
+        }
         if outline.indexing_bytes > outline.resident_bytes + LARGE_PAGES {
             outline.advice.push("Parquet shards with row groups of about 100 rows".into());
         }
@@ -214,13 +264,13 @@ impl Task for ImageTask {
     }
 
     fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
-        let Some(set) = &self.inputs.validation else { return Ok(None) };
-        let mut tally = Tally::default();
-        self.classify(set, inference, |image, log_probabilities| {
-            tally.add(image, log_probabilities);
-            Ok(())
-        })?;
-        Ok(tally.scores(self.model.config().class_count))
+        self.score(inference, |_, _, _| Ok(()))
+    }
+
+    fn warnings(&self, scores: Option<&Scores>) -> Vec<String> {
+        let forgotten = (self.purpose == Purpose::Train).then(|| self.forgotten(scores)).flatten();
+        let blind = scores.and_then(|scores| scores::blind_guess(scores, &self.model.config().classes));
+        forgotten.into_iter().chain(blind).collect()
     }
 
     fn export(&self, folder: &Path) -> Result<()> {

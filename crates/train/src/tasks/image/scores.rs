@@ -101,6 +101,21 @@ impl Tally {
     }
 }
 
+/// A warning if the model does no better than one that never looks at the pictures.
+pub(super) fn blind_guess(scores: &Scores, classes: &[String]) -> Option<String> {
+    let totals = Details::deserialize(&scores.details).ok()?.totals;
+    let [count, _, right] = [0, 1, 2].map(|column| totals.iter().map(|total| total[column]).sum::<u64>());
+    let (commonest, &[most, ..]) = classes.iter().zip(&totals).max_by_key(|(_, total)| total[0])?;
+    let share = most as f64 / count as f64;
+    (right <= most && most < count)
+        .then(|| format!("the model does no better than always answering `{commonest}`, whose accuracy is {share:.4}"))
+}
+
+/// Whether any picture of `class` was scored.
+pub(super) fn covers(scores: &Scores, class: usize) -> bool {
+    scores.details["totals"][class][0].as_u64().is_some_and(|pictures| pictures > 0)
+}
+
 pub(super) fn thumbnail() -> Transform {
     Transform::centred(THUMBNAIL, 1.0, Filter::Bilinear)
 }
@@ -115,7 +130,8 @@ pub(super) fn exhibits(scores: &Scores, classes: &[String], set: &ImageSet) -> V
     };
     let pictures: Vec<Picture> = details.mistakes.iter().filter_map(picture).collect();
     let gallery = (!pictures.is_empty()).then(|| Exhibit::Gallery { title: "Worst mistakes".into(), pictures });
-    [confusion(&details, classes), per_class(&details, classes)].into_iter().chain(gallery).collect()
+    let per_class = Exhibit::classes("Images", classes.iter().zip(&details.totals));
+    [confusion(&details, classes), per_class].into_iter().chain(gallery).collect()
 }
 
 fn confusion(details: &Details, classes: &[String]) -> Exhibit {
@@ -145,18 +161,4 @@ fn confusion(details: &Details, classes: &[String]) -> Exhibit {
         }
     }
     Exhibit::Confusion { classes: names, counts }
-}
-
-fn per_class(details: &Details, classes: &[String]) -> Exhibit {
-    let ratio =
-        |part: u64, whole: u64| if whole == 0 { "–".into() } else { format!("{:.3}", part as f64 / whole as f64) };
-    let row = |(name, &[pictures, predictions, right]): (&String, &[u64; 3])| {
-        let f1 = ratio(2 * right, pictures + predictions);
-        vec![name.clone(), pictures.to_string(), ratio(right, predictions), ratio(right, pictures), f1]
-    };
-    Exhibit::Table {
-        title: "Scores for each class".into(),
-        header: ["Class", "Images", "Precision", "Recall", "F1"].map(String::from).into(),
-        rows: classes.iter().zip(&details.totals).map(row).collect(),
-    }
 }

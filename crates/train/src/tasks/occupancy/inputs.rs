@@ -11,8 +11,11 @@ use lowburn_models::occupancy::{self, Config};
 use super::Options;
 use crate::{
     Error, Result,
-    tasks::{Census, Job, Purpose, note},
+    tasks::{Census, Job, Purpose, note, note_trial},
 };
+
+/// The most scenes that `check` names.
+const NAMED_SCENES: usize = 50;
 
 pub(super) struct Inputs {
     /// What is trained on; outside training, what the model is run on.
@@ -56,7 +59,12 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
     job.options.labels = job.options.labels.take().map(|labels| path::absolute(&labels).unwrap_or(labels));
     let all = frames(&job.data, job, grid(job, trained)?, purpose)?;
     let options = &job.options;
-    let capped = |set: Dataset| set.take(options.max_frames.map_or(usize::MAX, |most| most as usize));
+    let capped = |set: Dataset| {
+        let set = set.take(options.max_frames.map_or(usize::MAX, |most| most as usize));
+        let kept = set.take(job.max_samples.map_or(usize::MAX, |most| most as usize));
+        note_trial(kept.len() as u64, set.len() as u64, "frames");
+        kept
+    };
     let is_scored = purpose != Purpose::Train && options.scenes.is_empty();
     let chosen =
         select(&usable(all.clone(), &job.data)?, if is_scored { &options.val_scenes } else { &options.scenes })?;
@@ -89,6 +97,7 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
 
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {
     let (mut samples, mut skipped, options) = (0, Vec::new(), &job.options);
+    let mut lines = Vec::new();
     let named = if options.scenes.is_empty() || !job.val.is_empty() {
         options.scenes.clone()
     } else {
@@ -98,12 +107,22 @@ pub(super) fn census(job: &Job<Options>) -> Result<Census> {
         if !paths.is_empty() {
             let set = select(&frames(paths, job, grid(job, None)?, Purpose::Train)?, scenes)?;
             note(format!("{} frames in {} scenes, with {}", set.len(), set.scenes().len(), set.label_source()));
+            lines.extend(scene_list(&set));
             let bad_images = set.check_images();
             samples += (set.len() - bad_images.len()) as u64;
             skipped.extend(set.skipped().iter().cloned().chain(bad_images));
         }
     }
-    Ok(Census { samples, classes: Vec::new(), skipped: Box::new(skipped.into_iter()) })
+    Ok(Census { samples, classes: Vec::new(), lines, skipped: Box::new(skipped.into_iter()) })
+}
+
+/// A line for each scene, with its frames.
+fn scene_list(set: &Dataset) -> Vec<String> {
+    let scenes = set.scenes();
+    let frames = |scene: &str| set.with_scenes(&[scene.into()]).map_or(0, |scene| scene.len());
+    let named = scenes.iter().take(NAMED_SCENES).map(|scene| format!("{:>9}  {scene}", frames(scene)));
+    let more = scenes.len().saturating_sub(NAMED_SCENES);
+    named.chain((more > 0).then(|| format!("{:11}and {more} more scenes", ""))).collect()
 }
 
 /// The grid that the model or the flags call for. `None` leaves it to the labels.

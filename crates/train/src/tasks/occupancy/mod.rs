@@ -2,13 +2,14 @@
 
 mod inputs;
 mod options;
+mod predict;
 mod scores;
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use burn::tensor::Device;
 use lowburn_data::{
-    Allowance, Bytes, Error as FileError, Key, Skipped,
+    Allowance, Bytes, Key, Skipped,
     nuscenes::{self, CLASS_NAMES, Dataset, Frame},
 };
 use lowburn_models::{
@@ -20,7 +21,7 @@ use lowburn_models::{
 use options::Options;
 use scores::Tally;
 
-use super::{Census, Defaults, Job, Purpose, Recipe};
+use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings};
 use crate::{Batch, Inference, Outline, Result, Samples, Scores, Task, report::Exhibit};
 
 pub(crate) struct OccupancyTask {
@@ -51,6 +52,7 @@ impl Recipe for OccupancyTask {
         ("lr", "0.003"),
         ("warmup", "3"),
     ];
+    const SGD_RATE: f64 = 0.03;
 
     type Options = Options;
 
@@ -80,18 +82,19 @@ impl Recipe for OccupancyTask {
         inputs::census(job)
     }
 
-    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64> {
-        fs::create_dir_all(out).map_err(FileError::io(out))?;
-        let mut count = 0;
-        self.run(&self.inputs.main, None, inference, |frame, classes| {
-            let path = |extension: &str| out.join(format!("{}.{extension}", frame.file_stem()));
-            nuscenes::write_npz(&path("npz"), &frame.grid, &classes)?;
-            nuscenes::write_ply(&path("ply"), &frame.grid, &classes)?;
-            count += 1;
-            Ok(fs::write(path("png"), nuscenes::picture(frame, &classes).to_png())
-                .map_err(FileError::io(path("png")))?)
-        })?;
-        Ok(count)
+    fn savings(job: &Job<Options>, purpose: Purpose) -> Vec<Saving> {
+        let mut savings = job.options.savings();
+        savings.extend((purpose == Purpose::Train).then(|| Saving::smaller_resnet(&job.model)));
+        savings
+    }
+
+    fn explain(&self, inference: &Inference, sheet: &mut Sheet) -> Result<Option<Scores>> {
+        sheet.start(&scores::COLUMNS)?;
+        self.score(inference, |frame, classes| scores::list(frame, classes, self.inputs.main.label_source(), sheet))
+    }
+
+    fn predict(&self, inference: &Inference, wanted: &Wanted) -> Result<u64> {
+        predict::write(self, inference, &wanted.destination)
     }
 
     fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
@@ -100,6 +103,22 @@ impl Recipe for OccupancyTask {
 }
 
 impl OccupancyTask {
+    /// Scores the validation set, and shows `each` every frame with its prediction.
+    fn score(
+        &self,
+        inference: &Inference,
+        mut each: impl FnMut(&Frame, &[u8]) -> Result<()>,
+    ) -> Result<Option<Scores>> {
+        let Some(set) = &self.inputs.validation else { return Ok(None) };
+        let mut tally = Tally::new(set.label_source(), set.grid().voxels());
+        self.run(set, Some(Key::new(0).named("scoring")), inference, |frame, classes| {
+            each(frame, &classes)?;
+            tally.add(frame, classes);
+            Ok(())
+        })?;
+        Ok(tally.scores())
+    }
+
     /// Shows `each` every frame of `set` with the class that the model gives each voxel.
     fn run(
         &self,
@@ -140,7 +159,9 @@ impl Task for OccupancyTask {
         outline.resident_bytes = inputs.index_bytes() + Tally::bytes(inputs.main.grid().voxels(), outline.largest_size);
         outline.staging_bytes = Bytes(self.model.host_bytes());
         outline.fingerprint = inputs.fingerprint();
-        outline.advice.extend(["a smaller --image-size", "fewer --gaussians", "a smaller --model"].map(String::from));
+        let frames = inputs.both().flat_map(|set| set.scratches(size));
+        let frames = frames.map(|(scene, token, bytes)| ((scene, token), bytes));
+        outline.advice.extend(savings::hungriest(frames, |(scene, token)| format!("the frame {token} of {scene}")));
         outline
     }
 
@@ -185,13 +206,11 @@ impl Task for OccupancyTask {
     }
 
     fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
-        let Some(set) = &self.inputs.validation else { return Ok(None) };
-        let mut tally = Tally::new(set.label_source(), set.grid().voxels());
-        self.run(set, Some(Key::new(0).named("scoring")), inference, |frame, classes| {
-            tally.add(frame, classes);
-            Ok(())
-        })?;
-        Ok(tally.scores())
+        self.score(inference, |_, _| Ok(()))
+    }
+
+    fn warnings(&self, scores: Option<&Scores>) -> Vec<String> {
+        scores.and_then(scores::blind_guess).into_iter().collect()
     }
 
     fn export(&self, folder: &Path) -> Result<()> {

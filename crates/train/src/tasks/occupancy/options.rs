@@ -5,7 +5,10 @@ use std::{fmt, path::PathBuf, str::FromStr};
 use lowburn_models::occupancy::Config;
 use serde::{Serialize, Serializer};
 
-use crate::{Error, Result, tasks::note};
+use crate::{
+    Error, Result,
+    tasks::{Saving, note},
+};
 
 #[derive(clap::Args, Serialize)]
 pub(crate) struct Options {
@@ -48,6 +51,17 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Lower values of the flags that [`Options::shape`] has filled in.
+    pub(super) fn savings(&self) -> Vec<Saving> {
+        let [width, height] = self.image_size.map(|size| size.0).unwrap_or_default();
+        let sizes = [3, 2].map(|quarters| format!("{}x{}", width * quarters / 4, height * quarters / 4));
+        let gaussians = self.gaussians.unwrap_or_default();
+        vec![
+            Saving::new("image_size", sizes, "the model sees less detail"),
+            Saving::new("gaussians", [gaussians / 2, gaussians / 4], "coarser shapes"),
+        ]
+    }
+
     /// Applies the flags to `config`, which is that of a model with weights if `trained`, and fills in the others.
     pub(super) fn shape(&mut self, mut config: Config, trained: bool) -> Result<Config> {
         if let Some(gaussians) = self.gaussians.filter(|_| !trained) {

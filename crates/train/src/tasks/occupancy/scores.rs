@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Scores,
+    Result, Scores,
     report::{Exhibit, Picture},
+    tasks::{Sheet, sheet::decimal},
 };
 
 /// The frames that the report shows.
 const SHOWN: usize = 3;
+/// Those of [`list`]. The truth and the prediction are counts of occupied voxels, among those that are scored.
+pub(super) const COLUMNS: [&str; 7] = ["scene", "frame", "token", "truth", "prediction", "iou", "miou"];
 
 pub(super) struct Tally {
     scores: nuscenes::Scores,
@@ -39,8 +42,8 @@ struct Shown {
 impl Tally {
     /// A bound on what tallying takes, and drawing a frame of `cameras`.
     pub(super) fn bytes(voxels: usize, cameras: usize) -> Bytes {
-        // A row of the picture is at most 1.5 MiB. It exists as panels, in the whole, and encoded.
-        Bytes(13) * voxels + Bytes::kib(1536) * 3 * (cameras.div_ceil(3) + 1)
+        // A row of the picture is at most 1.5 MiB. It exists as panels, in the whole, and encoded. The legend is 1 more.
+        Bytes(13) * voxels + Bytes::kib(1536) * 3 * (cameras.div_ceil(3) + 1) + Bytes::mib(1)
     }
 
     pub(super) fn new(source: LabelSource, voxels: usize) -> Self {
@@ -68,7 +71,7 @@ impl Tally {
             votes[usize::from(class != FREE)] += u32::from(scored);
         }
         if self.shown.len() < SHOWN {
-            let jpeg = BASE64.encode(nuscenes::picture(frame, &prediction).to_jpeg(75));
+            let jpeg = BASE64.encode(nuscenes::figure(frame, &prediction).to_jpeg(80));
             self.shown.push(Shown { caption: format!("{}, frame {}", frame.scene, frame.number), jpeg });
         }
         (self.last_prediction, self.frames) = (prediction, self.frames + 1);
@@ -101,15 +104,39 @@ impl Tally {
     }
 }
 
+/// Adds a frame's row to `sheet`. Its loss is one less its mIoU.
+pub(super) fn list(frame: &Frame, prediction: &[u8], source: LabelSource, sheet: &mut Sheet) -> Result<()> {
+    let Some(labels) = &frame.labels else { return Ok(()) };
+    let mut scores = nuscenes::Scores::new(source);
+    scores.add(labels, prediction);
+    let occupied = |classes: &[u8]| {
+        classes.iter().zip(&labels.mask).filter(|&(&class, &scored)| scored && class != FREE).count().to_string()
+    };
+    let names = [frame.scene.clone(), frame.number.to_string(), frame.token.clone()];
+    let figures = [occupied(&labels.classes), occupied(prediction), decimal(scores.iou()), decimal(scores.miou())];
+    sheet.add(names.into_iter().chain(figures).collect(), scores.miou().map(|miou| 1.0 - miou))
+}
+
+/// A warning if the model does no better than one of the two controls.
+pub(super) fn blind_guess(scores: &Scores) -> Option<String> {
+    let [own, blind, swapped] = ["iou", "blind_iou", "swapped_iou"].map(|name| scores.values.get(name)?.as_f64());
+    let own = own?;
+    let controls = [(blind, "a blind guess that uses no camera"), (swapped, "the prediction for another frame")];
+    let (control, name) = controls.into_iter().find_map(|(iou, name)| Some((iou.filter(|&iou| own <= iou)?, name)))?;
+    Some(format!(
+        "the model's iou of {own:.4} is no better than the {control:.4} of {name}. It has not learned to read the \
+         scene from its cameras; train it for longer, and on more scenes"
+    ))
+}
+
 pub(super) fn exhibits(scores: &Scores) -> Vec<Exhibit> {
     let picture = |Shown { caption, jpeg }| Some(Picture { file: BASE64.decode(jpeg).ok()?, caption: vec![caption] });
     let pictures =
         Vec::<Shown>::deserialize(&scores.details).unwrap_or_default().into_iter().filter_map(picture).collect();
-    let title = "The cameras; below them the prediction, the prediction where it is scored, and the label".into();
+    let title = "Some of the frames".into();
     let row =
         |&name: &&str| Some(vec![name.to_owned(), format!("{:.3}", scores.values.get("class_iou")?[name].as_f64()?)]);
-    let table = Exhibit::Table {
-        title: "IoU of each class".into(),
+    let table = Exhibit::Classes {
         header: ["Class", "IoU"].map(String::from).into(),
         rows: nuscenes::CLASS_NAMES.iter().filter_map(row).collect(),
     };

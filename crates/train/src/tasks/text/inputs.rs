@@ -3,19 +3,22 @@
 use std::path::PathBuf;
 
 use lowburn_data::{
-    Bytes, Skipped,
-    text::{self, Benchmark, Corpus, CorpusOptions, EmbeddingWriter},
+    Bytes, Key, Skipped,
+    text::{self, Benchmark, Corpus, CorpusOptions, EmbeddingWriter, Split, delete_words},
 };
 
-use super::Options;
+use super::{NOISE, Options, passes};
 use crate::{
     Result,
-    tasks::{Census, Job, Purpose, note},
+    report::clip,
+    tasks::{Census, Job, Purpose, note, note_trial},
 };
 
 /// Without `--val` or `--val-fraction`, this share is held out, up to a number that gives a steady loss.
 const USUAL_VAL_FRACTION: f64 = 0.05;
 const ENOUGH_HELD_OUT: f64 = 1000.0;
+/// The sentences that `check` shows.
+const SHOWN: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Inputs {
@@ -25,6 +28,10 @@ pub(super) struct Inputs {
     apart: bool,
     /// The files to embed, and their text column.
     unlabelled: (Vec<PathBuf>, Option<String>),
+    /// What is embedded in place of the files' lines, where the flags ask for their sentences.
+    sentences: Option<Corpus>,
+    /// How many lines or sentences are embedded.
+    embedded: u64,
     /// For the indices, and for reading and writing.
     pub(super) bytes: Bytes,
 }
@@ -37,11 +44,34 @@ impl Inputs {
                 let all = benchmark(&job.data, &job.options.corpus())?;
                 Ok(Self { bytes: all.memory(), validation: Some(all), apart: true, ..Self::default() })
             }
-            Purpose::Predict => {
-                let bytes = text::lines_memory(&job.data, job.options.column.as_deref())? + EmbeddingWriter::MEMORY;
-                Ok(Self { bytes, unlabelled: (job.data.clone(), job.options.column.clone()), ..Self::default() })
-            }
+            Purpose::Predict => Self::for_prediction(job),
         }
+    }
+
+    fn for_prediction(job: &Job<Options>) -> Result<Self> {
+        let (options, writing) = (job.options.corpus(), EmbeddingWriter::MEMORY + passes::TEXTS);
+        if options.split != Split::Lines || options.min_chars > 1 {
+            let all = corpus(job)?;
+            let (bytes, embedded) = (all.memory() + writing, all.len());
+            return Ok(Self { bytes, embedded, sentences: Some(all), ..Self::default() });
+        }
+        let bytes = text::lines_memory(&job.data, job.options.column.as_deref())? + writing;
+        let mut inputs = Self { bytes, unlabelled: (job.data.clone(), job.options.column.clone()), ..Self::default() };
+        // Reading is far quicker than embedding, and a bad row is better found before the work than after it.
+        let most = job.max_samples.map_or(usize::MAX, |most| most as usize);
+        inputs.embedded = inputs.lines()?.take(most).try_fold(0, |count, line| line.map(|_| count + 1))?;
+        Ok(inputs)
+    }
+
+    /// Cuts each set down to `--max-samples`. Of what is embedded, it keeps the first rows.
+    pub(super) fn for_trial(mut self, job: &Job<Options>) -> Self {
+        let Some(most) = job.max_samples.map(u64::from) else { return self };
+        let all = self.samples();
+        self.training = self.training.map(|corpus| corpus.at_most(most, job.trial_key()));
+        self.validation = self.validation.map(|benchmark| benchmark.at_most(most, job.trial_key()));
+        self.embedded = self.embedded.min(most);
+        note_trial(self.samples(), all, "sentences");
+        self
     }
 
     fn for_training(job: &mut Job<Options>) -> Result<Self> {
@@ -65,18 +95,25 @@ impl Inputs {
         Ok(Self { training: Some(training), validation, apart, bytes, ..Self::default() })
     }
 
-    /// The sentences to train on, else the rows to score. Lines to embed are not counted beforehand.
+    /// The sentences to train on, else the rows to score or to embed.
     pub(super) fn samples(&self) -> u64 {
-        self.training.as_ref().map(Corpus::len).or(self.validation.as_ref().map(rows)).unwrap_or(u64::MAX)
+        self.training.as_ref().map(Corpus::len).or(self.validation.as_ref().map(rows)).unwrap_or(self.embedded)
     }
 
-    pub(super) fn lines(&self) -> Result<impl Iterator<Item = lowburn_data::Result<String>>> {
+    /// What `predict` embeds, in order.
+    pub(super) fn texts(&self) -> Result<impl Iterator<Item = lowburn_data::Result<String>>> {
+        let sentences = self.sentences.iter().flat_map(|all| all.stream(None, 0)).map(|sentence| Ok(sentence?.text));
+        let lines = self.sentences.is_none().then(|| self.lines()).transpose()?;
+        Ok(sentences.chain(lines.into_iter().flatten()).take(self.embedded as usize))
+    }
+
+    fn lines(&self) -> Result<impl Iterator<Item = lowburn_data::Result<String>> + use<>> {
         Ok(text::lines(&self.unlabelled.0, self.unlabelled.1.as_deref())?)
     }
 
     pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
         let more = self.validation.iter().filter(|_| self.apart).flat_map(Benchmark::skipped);
-        self.training.iter().flat_map(Corpus::skipped).chain(more)
+        self.training.iter().chain(&self.sentences).flat_map(Corpus::skipped).chain(more)
     }
 
     pub(super) fn fingerprint(&self) -> String {
@@ -89,7 +126,21 @@ pub(super) fn census(job: &Job<Options>) -> Result<Census> {
     let (all, more) = (corpus(job)?, (!job.val.is_empty()).then(|| validation(job)).transpose()?);
     let samples = all.len() + more.as_ref().map_or(0, rows);
     let skipped = all.skipped().chain(more.into_iter().flat_map(|benchmark| benchmark.skipped()));
-    Ok(Census { samples, classes: Vec::new(), skipped: Box::new(skipped) })
+    Ok(Census { samples, classes: Vec::new(), lines: specimens(&all, &job.options)?, skipped: Box::new(skipped) })
+}
+
+/// A few sentences from all over the corpus, each with a noisy copy such as the encoder reads.
+fn specimens(corpus: &Corpus, options: &Options) -> Result<Vec<String>> {
+    let (key, noise) = (Key::new(0), options.noise.unwrap_or(NOISE));
+    let mut lines = vec!["Some of them, each with what is left for the encoder to read:".to_owned()];
+    for sentence in corpus.stream(Some(key), 0).take(SHOWN) {
+        let sentence = sentence?;
+        let text = if options.lowercase { sentence.text.to_lowercase() } else { sentence.text };
+        let noisy = delete_words(&text, noise, key.at(sentence.id));
+        let shown = [format!("  {}", clip(&text)), format!("      {}", clip(&noisy))];
+        lines.extend(shown.map(|line| line.replace(char::is_control, "\u{fffd}")));
+    }
+    Ok(lines)
 }
 
 fn corpus(job: &Job<Options>) -> Result<Corpus> {
@@ -116,7 +167,7 @@ fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Benchmark> {
     Ok(benchmark)
 }
 
-fn rows(benchmark: &Benchmark) -> u64 {
+pub(super) fn rows(benchmark: &Benchmark) -> u64 {
     match benchmark {
         Benchmark::Pairs(rows) => rows.len(),
         Benchmark::Labelled(rows) => rows.len(),

@@ -2,7 +2,9 @@
 
 mod fit;
 mod inputs;
+mod labelled;
 mod passes;
+mod predict;
 mod scores;
 
 use std::{path::Path, sync::Arc};
@@ -11,7 +13,7 @@ use burn::tensor::Device;
 use inputs::Inputs;
 use lowburn_data::{
     Allowance, Bytes, Key, Skipped,
-    text::{self, Benchmark, Corpus, CorpusOptions, EmbeddingWriter, SENTENCE_LIMIT, Split, delete_words},
+    text::{self, Benchmark, Corpus, CorpusOptions, SENTENCE_LIMIT, Split, delete_words},
 };
 use lowburn_models::{
     Cost, Kernels, Params, Stage,
@@ -20,7 +22,7 @@ use lowburn_models::{
 };
 use serde::Serialize;
 
-use super::{Census, Defaults, Job, Purpose, Recipe, note};
+use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, note};
 use crate::{
     Batch, Error, Inference, Outline, Result, Samples, Scores, Task,
     cli::flags::{fraction, one_of},
@@ -31,6 +33,8 @@ use crate::{
 const TRAINING_TOKENS: usize = 128;
 /// The rate of the TSDAE paper.
 const NOISE: f64 = 0.6;
+/// A refusal suggests no lower limit than this.
+const LEAST_USEFUL_TOKENS: u32 = 16;
 const EXAMPLE_SENTENCES: usize = 2000;
 
 #[derive(clap::Args, Serialize)]
@@ -53,7 +57,7 @@ pub(crate) struct Options {
     /// Skip sentences with fewer characters
     #[arg(long, value_name = "N")]
     min_chars: Option<u32>,
-    /// Whether a sentence is a line, or ends at punctuation; auto decides for each file
+    /// Whether a sentence is a line, or ends at punctuation; auto decides for each file. predict takes lines
     #[arg(long, value_parser = one_of::<Split>(&["auto", "lines", "prose"]), ignore_case = true)]
     split: Option<Split>,
     /// The column of a table that holds the text, by name or by number from 1 [default: the obvious one]
@@ -121,6 +125,8 @@ impl Recipe for TextTask {
         ("split", "auto"),
     ];
     const EXAMPLE_DEFAULTS: Defaults = &[("model", "scratch:bert-tiny"), ("lr", "1e-3")];
+    const PREDICT_DEFAULTS: Defaults = &[("split", "lines")];
+    const SGD_RATE: f64 = 0.01;
 
     type Options = Options;
 
@@ -150,10 +156,14 @@ impl Recipe for TextTask {
             config.set_pooling(pooling);
         }
         config.lowercase |= options.lowercase;
+        let noise_is_given = options.noise.is_some();
         let (noise, encoder) = (*options.noise.get_or_insert(NOISE), Arc::new(Encoder::open(&source, config)?));
 
-        let inputs = Inputs::open(job, purpose)?;
+        let inputs = Inputs::open(job, purpose)?.for_trial(job);
         let decodes = inputs.training.is_some() || matches!(inputs.validation, Some(Benchmark::Text(_)));
+        if noise_is_given && !decodes && purpose == Purpose::Evaluate {
+            note("warning: --noise is not used, since pairs and labelled sentences are scored as they are");
+        }
         let tsdae = decodes.then(|| Tsdae::new(encoder.clone()));
         if let Some(corpus) = &inputs.training {
             fit::warn_if_poor(encoder.tokenizer(), corpus, &job.model)?;
@@ -169,15 +179,23 @@ impl Recipe for TextTask {
         inputs::census(job)
     }
 
-    fn predict(&self, inference: &Inference, out: &Path) -> Result<u64> {
-        let (mut writer, mut count) = (EmbeddingWriter::create(out, self.encoder.config().dimension())?, 0);
-        let lines = self.inputs.lines()?.map(|line| Ok((line?, ())));
-        self.embed(inference, lines, None, |lines, embeddings| {
-            count += lines.len() as u64;
-            Ok(writer.write(embeddings)?)
-        })?;
-        writer.finish()?;
-        Ok(count)
+    fn savings(job: &Job<Options>, purpose: Purpose) -> Vec<Saving> {
+        let most = job.options.max_tokens.unwrap_or_default();
+        let limits = [most / 2, most / 4].into_iter().filter(|&limit| limit >= LEAST_USEFUL_TOKENS);
+        let mut savings = vec![Saving::new("max_tokens", limits, "longer sentences are cut")];
+        if purpose == Purpose::Train {
+            let (small, price) = ("sentence-transformers/all-MiniLM-L6-v2", "a smaller model, for English only");
+            savings.push(Saving::smaller_model(&job.model, "scratch:bert-tiny", small, price));
+        }
+        savings
+    }
+
+    fn explain(&self, inference: &Inference, sheet: &mut Sheet) -> Result<Option<Scores>> {
+        self.inputs.validation.as_ref().map(|rows| scores::score(self, inference, rows, Some(sheet))).transpose()
+    }
+
+    fn predict(&self, inference: &Inference, wanted: &Wanted) -> Result<u64> {
+        predict::write(self, inference, &wanted.destination)
     }
 
     fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
@@ -226,14 +244,14 @@ impl Task for TextTask {
         let sample = Bytes(size_of::<Sample>() as u64) + Bytes(2 * size_of::<u32>() as u64) * self.max_tokens;
         let mut outline = Outline::new(Self::NAME, self.inputs.samples(), sample);
         let dimension = self.encoder.config().dimension();
+        let lists = self.inputs.training.is_none();
         outline.unit = "sentences".into();
         outline.largest_size = self.max_tokens;
         outline.resident_bytes = Bytes(self.encoder.tokenizer().bytes())
             + self.inputs.bytes
             + passes::bytes(dimension)
-            + self.inputs.validation.iter().map(|benchmark| scores::bytes(benchmark, dimension)).sum();
+            + self.inputs.validation.iter().map(|benchmark| scores::bytes(benchmark, dimension, lists)).sum();
         outline.fingerprint = self.inputs.fingerprint();
-        outline.advice = vec!["a smaller --max-tokens".into(), "a smaller --model".into()];
         outline.scores_first = true;
         outline
     }
@@ -282,7 +300,7 @@ impl Task for TextTask {
 
     fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
         let Some(benchmark) = &self.inputs.validation else { return Ok(None) };
-        let mut scores = scores::score(self, inference, benchmark)?;
+        let mut scores = scores::score(self, inference, benchmark, None)?;
         if self.inputs.training.is_some() {
             scores.details = scores::neighbours(self, inference, benchmark)?;
         }

@@ -1,12 +1,17 @@
 //! Forward passes outside training. They are filled by tokens, so that short sentences do not pay for the longest.
 
-use lowburn_data::{Bytes, Key, text::Corpus};
+use lowburn_data::{
+    Bytes, Key,
+    text::{Corpus, SENTENCE_LIMIT, delete_words},
+};
 use lowburn_models::{Pass, Stage, ops};
 
 use super::{Sample, TextTask};
-use crate::{Inference, Result};
+use crate::{Inference, Result, tasks::Sheet};
 
 const MOST_SENTENCES: usize = 256;
+/// The texts of one pass, and the copy of them that is written beside their embeddings.
+pub(super) const TEXTS: Bytes = Bytes((2 * MOST_SENTENCES * SENTENCE_LIMIT) as u64);
 
 /// What one pass holds on the host: its embeddings, a copy of them, and its list of sentences.
 pub(super) fn bytes(dimension: usize) -> Bytes {
@@ -38,15 +43,31 @@ impl TextTask {
     }
 
     /// The mean loss of a target in `corpus`. The noise is always the same, so that scores can be compared.
-    pub(super) fn loss(&self, inference: &Inference, corpus: &Corpus) -> Result<f64> {
+    /// With a `sheet`, sentences run one at a time, since a pass gives one loss.
+    pub(super) fn loss(&self, inference: &Inference, corpus: &Corpus, sheet: Option<&mut Sheet>) -> Result<f64> {
         let (key, mut sum, mut targets) = (Key::new(0).named("validation"), 0.0, 0);
-        self.in_passes(inference, self.tokenized(corpus, None, 0, key), Some(corpus.len()), Sample::size, |samples| {
+        let mut run = |samples: &[Sample]| -> Result<f64> {
             let examples: Vec<_> = samples.iter().map(|sample| sample.example(key)).collect();
             let stages = self.tsdae().stages(&examples, 1.0, inference.device);
-            sum += f64::from(ops::read(Stage::chain(&stages, Pass::Evaluate).pop::<1>())?[0]);
+            let loss = f64::from(ops::read(Stage::chain(&stages, Pass::Evaluate).pop::<1>())?[0]);
+            sum += loss;
             targets += samples.iter().map(Sample::targets).sum::<u64>();
-            Ok(())
-        })?;
+            Ok(loss)
+        };
+        let (samples, total) = (self.tokenized(corpus, None, 0, key), Some(corpus.len()));
+        if let Some(sheet) = sheet {
+            sheet.start(&["truth", "input", "tokens"])?;
+            let mut sentences = corpus.stream(None, 0);
+            self.in_passes(inference, samples, total, Sample::size, |samples| {
+                samples.chunks(1).zip(&mut sentences).try_for_each(|(alone, sentence)| {
+                    let (sentence, tokens) = (sentence?, alone[0].targets());
+                    let input = delete_words(&sentence.text, self.noise, key.at(sentence.id));
+                    sheet.add(vec![sentence.text, input, tokens.to_string()], Some(run(alone)? / tokens as f64))
+                })
+            })?;
+        } else {
+            self.in_passes(inference, samples, total, Sample::size, |samples| run(&samples).map(drop))?;
+        }
         Ok(sum / targets as f64)
     }
 
@@ -61,7 +82,9 @@ impl TextTask {
         mut run: impl FnMut(Vec<T>) -> Result<()>,
     ) -> Result<()> {
         let (room, mut tokens, mut group) = (inference.batch_size * self.max_tokens, 0, Vec::new());
-        inference.in_batches(Box::new(items.map(|item| item.map(Ok))), total, |items| {
+        // Items may hold their whole text, so no more are read ahead than one pass takes.
+        let one_by_one = Inference { batch_size: 1, ..*inference };
+        one_by_one.in_batches(Box::new(items.map(|item| item.map(Ok))), total, |items| {
             for item in items {
                 if tokens + size(&item) > room || group.len() == MOST_SENTENCES {
                     run(std::mem::take(&mut group))?;

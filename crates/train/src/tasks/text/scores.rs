@@ -1,20 +1,20 @@
 //! A sentence encoder's scores, and what the report shows of them.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use lowburn_data::{
     Bytes, Key,
-    text::{Benchmark, Labelled, Pair, Rows},
+    text::{Benchmark, Pair, Rows},
 };
 use lowburn_models::bert::Neighbours;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::TextTask;
-use crate::{Inference, Result, Scores, report::Exhibit};
+use super::{TextTask, inputs, labelled};
+use crate::{
+    Inference, Result, Scores,
+    report::Exhibit,
+    tasks::{Sheet, sheet::decimal},
+};
 
-/// The most labelled sentences that are kept to search in. Every other one is still scored against those.
-const MOST_KNOWN: usize = 5000;
 /// The report shows the nearest few to each of some sentences, among a sample.
 const SAMPLE: usize = 200;
 const SHOWN: usize = 8;
@@ -24,28 +24,40 @@ const SHOWN_CHARACTERS: usize = 200;
 /// [`Scores::details`]: sentences, each with its neighbours and their similarities.
 type Details = Vec<(String, Vec<(String, f32)>)>;
 
-/// A bound on what scoring `benchmark` takes, besides its passes.
-pub(super) fn bytes(benchmark: &Benchmark, dimension: usize) -> Bytes {
+/// A bound on what scoring `benchmark` takes, besides its passes. `lists` is whether there may be a sheet.
+pub(super) fn bytes(benchmark: &Benchmark, dimension: usize, lists: bool) -> Bytes {
     let sample = Bytes(Neighbours::bytes(dimension, SAMPLE)) + Bytes(4) * SHOWN_CHARACTERS * SAMPLE;
     sample.max(match benchmark {
-        Benchmark::Pairs(rows) => Bytes(rows.len()) * (2 * size_of::<f64>() + size_of::<usize>()),
-        Benchmark::Labelled(rows) => Bytes(Neighbours::bytes(dimension, known(rows))) + Bytes(16) * known(rows),
+        Benchmark::Pairs(rows) => {
+            Bytes(rows.len()) * ((2 + usize::from(lists)) * size_of::<f64>() + size_of::<usize>())
+        }
+        Benchmark::Labelled(rows) => labelled::bytes(rows, dimension, lists),
         Benchmark::Text(_) => Bytes(0),
     })
 }
 
-pub(super) fn score(task: &TextTask, inference: &Inference, benchmark: &Benchmark) -> Result<Scores> {
+pub(super) fn score(
+    task: &TextTask,
+    inference: &Inference,
+    benchmark: &Benchmark,
+    sheet: Option<&mut Sheet>,
+) -> Result<Scores> {
     Ok(match benchmark {
-        Benchmark::Pairs(rows) => correlations(task, inference, rows)?.with("samples", rows.len()),
-        Benchmark::Labelled(rows) => {
-            Scores::new("accuracy", accuracy(task, inference, rows)?).with("samples", rows.len())
+        Benchmark::Pairs(rows) => correlations(task, inference, rows, sheet)?.with("samples", rows.len()),
+        Benchmark::Labelled(rows) => labelled::score(task, inference, rows, sheet)?.with("samples", rows.len()),
+        Benchmark::Text(corpus) => {
+            Scores::new("loss", task.loss(inference, corpus, sheet)?).with("samples", corpus.len())
         }
-        Benchmark::Text(corpus) => Scores::new("loss", task.loss(inference, corpus)?).with("samples", corpus.len()),
     })
 }
 
 /// How well the cosine of each pair follows its score.
-fn correlations(task: &TextTask, inference: &Inference, rows: &Rows<Pair>) -> Result<Scores> {
+fn correlations(
+    task: &TextTask,
+    inference: &Inference,
+    rows: &Rows<Pair>,
+    sheet: Option<&mut Sheet>,
+) -> Result<Scores> {
     let sentences = rows.stream(None, 0).flat_map(|pair| match pair {
         Ok(pair) => vec![Ok((pair.first, None)), Ok((pair.second, Some(pair.score)))],
         Err(failure) => vec![Err(failure.into())],
@@ -65,7 +77,18 @@ fn correlations(task: &TextTask, inference: &Inference, rows: &Rows<Pair>) -> Re
         Ok(())
     })?;
     let linear = pearson(&cosines, &scores);
-    let ranked = if linear.is_nan() { linear } else { pearson(&ranks(cosines), &ranks(scores)) };
+    let listed = sheet.map(|sheet| (sheet, cosines.clone()));
+    let (cosine_ranks, score_ranks) = (ranks(cosines), ranks(scores));
+    if let Some((sheet, cosines)) = listed {
+        sheet.start(&["first", "second", "truth", "prediction"])?;
+        for (place, pair) in rows.stream(None, 0).enumerate() {
+            let Pair { first, second, score, .. } = pair?;
+            // Spearman's score falls with the square of this gap.
+            let gap = (cosine_ranks[place] - score_ranks[place]).abs() / rows.len() as f64;
+            sheet.add(vec![first, second, score.to_string(), decimal(cosines[place])], Some(gap))?;
+        }
+    }
+    let ranked = if linear.is_nan() { linear } else { pearson(&cosine_ranks, &score_ranks) };
     Ok(Scores::new("spearman", ranked).with("pearson", linear))
 }
 
@@ -93,43 +116,6 @@ fn ranks(mut values: Vec<f64>) -> Vec<f64> {
     values
 }
 
-fn known(rows: &Rows<Labelled>) -> usize {
-    rows.len().min(MOST_KNOWN as u64) as usize
-}
-
-/// The share of the sentences whose nearest other sentence has the same label.
-fn accuracy(task: &TextTask, inference: &Inference, rows: &Rows<Labelled>) -> Result<f64> {
-    let (dimension, capacity) = (task.encoder.config().dimension(), known(rows));
-    let (mut set, mut labels, mut right) =
-        (Neighbours::new(dimension, capacity), Vec::<u64>::with_capacity(capacity), 0u64);
-    let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    let sentences =
-        rows.stream(Some(Key::new(0)), 0).map(|row| Ok(row.map(|row| (row.text, hasher.hash_one(row.label)))?));
-    task.embed(inference, sentences, Some(rows.len()), |own, embeddings| {
-        let kept = own.len().min(capacity - labels.len());
-        embeddings.chunks(dimension).take(kept).for_each(|embedding| set.push(embedding));
-        labels.extend(&own[..kept]);
-        set.compare(&embeddings[kept * dimension..], |query, similarities| {
-            right += u64::from(nearest(similarities, None).is_some_and(|other| labels[other] == own[kept + query]));
-        });
-        Ok(())
-    })?;
-    set.compare(set.rows(), |query, similarities| {
-        right += u64::from(nearest(similarities, Some(query)).is_some_and(|other| labels[other] == labels[query]));
-    });
-    Ok(right as f64 / rows.len() as f64)
-}
-
-fn nearest(similarities: &[f32], itself: Option<usize>) -> Option<usize> {
-    let (mut nearest, mut most) = (None, f32::NEG_INFINITY);
-    for (other, &similarity) in similarities.iter().enumerate() {
-        if similarity > most && Some(other) != itself {
-            (nearest, most) = (Some(other), similarity);
-        }
-    }
-    nearest
-}
-
 /// The [`Details`] for a sample of `benchmark`, which is the same each time.
 pub(super) fn neighbours(task: &TextTask, inference: &Inference, benchmark: &Benchmark) -> Result<Value> {
     let order = Some(Key::new(0));
@@ -141,7 +127,8 @@ pub(super) fn neighbours(task: &TextTask, inference: &Inference, benchmark: &Ben
     let dimension = task.encoder.config().dimension();
     let (mut set, mut texts) = (Neighbours::new(dimension, SAMPLE), Vec::new());
     let shortened = |text: String| (text.clone(), text.chars().take(SHOWN_CHARACTERS).collect::<String>());
-    task.embed(inference, sentences.take(SAMPLE).map(|text| Ok(shortened(text?))), None, |own, embeddings| {
+    let total = Some(inputs::rows(benchmark).min(SAMPLE as u64));
+    task.embed(inference, sentences.take(SAMPLE).map(|text| Ok(shortened(text?))), total, |own, embeddings| {
         for (text, embedding) in own.into_iter().zip(embeddings.chunks(dimension)) {
             if !texts.contains(&text) {
                 set.push(embedding);
@@ -171,6 +158,7 @@ pub(super) fn exhibits(scores: &Scores) -> Vec<Exhibit> {
     (!rows.is_empty())
         .then(|| Exhibit::Table { title, header: header.map(String::from).into(), rows })
         .into_iter()
+        .chain(labelled::exhibit(scores))
         .collect()
 }
 

@@ -1,0 +1,63 @@
+//! What a run asks for besides its budget: steps, disk space, and memory that the machine really has.
+
+use std::fmt;
+
+use lowburn_data::Bytes;
+use serde::Serialize;
+
+use crate::{Outline, Plan, Settings, system};
+
+/// Two checkpoints are kept while the next is written, and the old model while the new one is.
+const CHECKPOINTS_AT_ONCE: usize = 3;
+const MODELS_AT_ONCE: usize = 2;
+/// A step's line in `metrics.jsonl` and its record for TensorBoard.
+const LOGGED_IN_A_STEP: u64 = 400;
+/// The report, the tokenizer's files and the lists of samples.
+const OTHER_FILES: Bytes = Bytes::mib(16);
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Outlook {
+    pub(crate) steps: u64,
+    pub(crate) steps_per_epoch: u64,
+    /// The most that the run folder holds, which is while it saves.
+    disk_bytes: Bytes,
+}
+
+impl Outlook {
+    pub(crate) fn new(settings: &Settings, outline: &Outline, plan: &Plan) -> Self {
+        let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64).max(1);
+        let steps = settings.steps(steps_per_epoch);
+        let model = plan.breakdown.weights;
+        let checkpoint = model + plan.breakdown.optimizer;
+        let logs = Bytes(steps.saturating_mul(LOGGED_IN_A_STEP));
+        let disk_bytes = checkpoint * CHECKPOINTS_AT_ONCE + model * MODELS_AT_ONCE + logs + OTHER_FILES;
+        Self { steps, steps_per_epoch, disk_bytes }
+    }
+}
+
+/// Lines that go on from those of the plan.
+impl fmt::Display for Outlook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "  steps       {}, at {} an epoch", self.steps, self.steps_per_epoch)?;
+        write!(f, "  disk        up to {} in the run folder", self.disk_bytes)
+    }
+}
+
+/// A warning if this machine cannot give what the budget allows or what the plan takes on the host.
+pub(crate) fn host_shortage(plan: &Plan) -> Option<String> {
+    let (budget, planned) = (plan.budget_bytes, plan.planned_bytes);
+    let free = system::free_memory()?;
+    let consequence = "so the system may swap or kill the run; close other programs";
+    match plan.host_bytes {
+        Some(host) if host > free => {
+            Some(format!("the run takes {host} on the host and {free} is free, {consequence}"))
+        }
+        None if plan.fits && planned > free => {
+            Some(format!("the plan takes {planned} and this machine has {free} free, {consequence}, or lower --memory"))
+        }
+        None => system::installed_memory()
+            .filter(|&installed| budget > installed)
+            .map(|installed| format!("the budget is {budget}, but this machine has only {installed}; check --memory")),
+        Some(_) => None,
+    }
+}
