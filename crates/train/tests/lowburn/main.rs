@@ -22,6 +22,17 @@ mod runs;
 #[cfg(feature = "text")]
 mod text;
 
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod evaluations;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod manual;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod predictions;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod refusals;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod warnings;
+
 /// For the tests that call the trainer in this process.
 #[global_allocator]
 static ALLOCATOR: lowburn_train::Allocator = lowburn_train::Allocator;

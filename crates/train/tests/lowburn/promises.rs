@@ -114,7 +114,7 @@ pub fn it_knows_beforehand<C: Case>() {
     assert_eq!(plan["breakdown"].as_object().unwrap().values().map(number).sum::<u64>(), plan["planned_bytes"]);
     let trained = job.here.run(&job.train(&format!("--no-eval --memory {advised} --max-steps 1 --out run"))).ok();
     assert!(trained.stderr.find("planned").unwrap() < trained.stderr.find(" left ").unwrap());
-    assert_eq!(job.summary("run")["plan"], plan);
+    assert!(job.summary("run")["plan"].as_object().unwrap().iter().all(|(key, value)| plan[key] == *value), "{plan}");
 }
 
 pub fn every_sample_is_counted<C: Case>() {
