@@ -1,7 +1,7 @@
 //! Models as lists of [stages](Stage) over named [parameters](Param), with the fused ops that they run on.
 //!
-//! Nothing here knows a budget. A model says what each stage [costs](Cost) for given shapes, and whoever runs it
-//! decides what to keep and what to compute again.
+//! Nothing here knows a budget, and a model is only its forward pass. A [`Tracer`] derives what each stage
+//! [costs](Cost) for given shapes, and whoever runs the model decides what to keep and what to compute again.
 //!
 //! A model is made in two steps. Its constructor declares [`Params`] by name and shape, which takes no memory. Then
 //! [`Params::initialise`], or the model's own `load`, gives them values on a device.
@@ -30,6 +30,8 @@ mod error;
 mod params;
 mod random;
 mod stage;
+mod store;
+mod trace;
 
 #[cfg(feature = "text")]
 pub mod bert;
@@ -45,7 +47,18 @@ pub use burn;
 pub use device::{DeviceChoice, Hardware, Kernels, Limits};
 pub use error::{Error, Result};
 pub use params::{Init, Param, Params};
-pub use stage::{Bundle, Cost, Pass, Stage, Tape};
+pub use stage::{Bundle, Pass, Stage, Tape};
+pub use trace::{Cost, Tracer};
+
+/// What `lowburn-train` needs to run stages under a plan. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod execution {
+    pub use crate::{
+        stage::{Parked, Parking, Sweep},
+        store::{BLOCK, Tier},
+        trace::{Meetings, Traced, assuming_away, is_on as is_tracing},
+    };
+}
 
 /// Where downloads and tuning results are kept: `LOWBURN_CACHE`, else `lowburn` in the user's cache folder.
 #[cfg(any(feature = "hub", feature = "gpu"))]

@@ -6,7 +6,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use rayon::prelude::*;
 
 use crate::{
-    Init, Params,
+    Init, Params, Pass,
     ops::{
         Moments, Update,
         conv::{self, Window},
@@ -16,10 +16,12 @@ use crate::{
             simd::{self, Kernel, Simd},
             vectorised,
         },
+        maps::Maps,
         norm::{self, BatchNorm},
         pool,
     },
     random,
+    stage::{Meeting, Shared, unranked},
 };
 
 /// What bounds an op's speed, and how much of that one run takes.
@@ -137,19 +139,33 @@ fn passes(time: Timer) {
     let moments = Moments::AdamW(["mean", "square"].map(|name| params.state(name, &[elements], Init::Constant(1.0))));
     params.initialise(0, &Device::flex());
     let (z, other) = (tensor(dims), tensor(dims));
-    let (fitted, traffic) =
-        (layer.fit(&z, true), |passes: f64| Work::Traffic(passes * 4.0 * z.shape().num_elements() as f64));
+    let traffic = |passes: f64| Work::Traffic(passes * 4.0 * z.shape().num_elements() as f64);
+    let fit =
+        |layer: &BatchNorm| layer.meet(layer.rows(&unranked(z.clone()), Pass::Train), &z.shape(), Pass::Train, true);
+    let normalised = |layer: &BatchNorm| {
+        let Shared::Norm(norm) = fit(layer).shared() else { unreachable!("BatchNorm gives a norm") };
+        Maps { norm: Some(norm), ..z.clone().into() }
+    };
 
-    time("BatchNorm statistics", traffic(1.0), &mut || drop(layer.fit(&z, true)));
-    time("BatchNorm, add and ReLU", traffic(3.0), &mut || drop(norm::join(z.clone(), &fitted, (other.clone(), None))));
-    let mut kept = Some(tensor(dims));
-    time("BatchNorm and ReLU, backward", traffic(5.0), &mut || {
-        kept = kept.take().map(|z| layer.backward(&fitted, z, other.clone(), true));
+    time("BatchNorm statistics", traffic(1.0), &mut || drop(fit(&layer)));
+    let branch = normalised(&layer);
+    time("BatchNorm, add and ReLU", traffic(3.0), &mut || {
+        drop(norm::add_and_relu(branch.clone(), other.clone().into(), Pass::Train));
     });
-    let pooled = pool::max_pool(z.clone(), &fitted);
-    time("max pooling", traffic(1.25), &mut || drop(pool::max_pool(z.clone(), &fitted)));
+    let layer = layer.and_relu();
+    let (mut fitted, mut kept) = (fit(&layer), Some(unranked(tensor(dims))));
+    time("BatchNorm and ReLU, backward", traffic(5.0), &mut || {
+        kept = kept.take().map(|z| {
+            fitted.tally(&z, &unranked(other.clone()));
+            fitted.conclude();
+            fitted.input_gradient(z, unranked(other.clone()), 0..dims[0])
+        });
+    });
+    let norm = normalised(&layer).norm.expect("it was just given one");
+    let pooled = pool::max_pool(z.clone(), &norm);
+    time("max pooling", traffic(1.25), &mut || drop(pool::max_pool(z.clone(), &norm)));
     time("max pooling, backward", traffic(2.25), &mut || {
-        drop(pool::max_pool_gradient(z.clone(), &fitted, pooled.clone()));
+        drop(pool::max_pool_gradient(z.clone(), &norm, pooled.clone()))
     });
     time("AdamW", Work::Traffic(32.0 * elements as f64), &mut || Update::new(1, 1e-3).apply(&weight, &moments));
 }

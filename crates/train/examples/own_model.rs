@@ -6,7 +6,7 @@ use lowburn_train::{
     Allocator, Batch, Bytes, Outline, Samples, Settings, Task, Trainer,
     burn::tensor::{Tensor, TensorData, activation::relu},
     data::{Allowance, Key},
-    models::{Bundle, Cost, Kernels, Params, Stage, ops::Linear},
+    models::{Bundle, Params, Stage, ops::Linear},
 };
 
 #[global_allocator]
@@ -53,17 +53,6 @@ impl Task for Surface {
             error.square().sum() / totals[0]
         }));
         stages
-    }
-
-    /// One cost for each stage, counted in floats.
-    fn costs(&self, sizes: &[usize], _: Kernels) -> Vec<Cost> {
-        let layer = |(index, widths): (usize, &[usize])| {
-            let [input, output] = [widths[0], widths[1]].map(|width| sizes.len() * width);
-            let cost = Cost::new(format!("layer {index}"), output).saves(input).scratch(input, 2 * input);
-            cost.multiplies((input * widths[1]) as f64)
-        };
-        let loss = Cost::new("loss", 1).saves(sizes.len()).scratch(5 * sizes.len(), 3 * sizes.len());
-        WIDTHS.windows(2).enumerate().map(layer).chain([loss]).collect()
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Implement [`Task`], put the budget and the batch size in [`Settings`], and hand both to a [`Trainer`]. It makes a
 //! [`Plan`] from shapes alone, refuses a job that cannot fit, and otherwise trains that batch size on all of the
-//! data, with the same result at any budget. `examples/own_model.rs` shows it all in one page.
+//! data, with the same result at any budget. `examples/own_model.rs` shows it all in one page. For a model of stock
+//! Burn layers, [`ModuleTask`] is the task.
 //!
 //! ```no_run
 //! use lowburn_train::{Bytes, Result, Settings, Task, Trainer};
@@ -33,12 +34,14 @@
 
 mod console;
 mod error;
+mod module;
 mod optimizer;
 mod outlook;
 mod plan;
 mod progress;
 mod run;
 mod settings;
+mod spill;
 mod step;
 mod system;
 mod task;
@@ -56,7 +59,8 @@ pub use burn;
 pub use error::{Error, Result};
 pub use lowburn_data::{self as data, Bytes};
 pub use lowburn_models as models;
-pub use plan::{Breakdown, Plan};
+pub use module::{DataSet, Input, ModuleTask};
+pub use plan::{Breakdown, Holdings, Plan};
 pub use run::{Memory, Summary};
 pub use settings::{OptimizerKind, Schedule, Settings};
 pub use system::Allocator;

@@ -29,6 +29,11 @@ impl Optimizer {
         Self { state, weights }
     }
 
+    /// The tensors that it keeps for each weight.
+    pub(crate) fn moments_per_weight(&self) -> usize {
+        self.state.iter().count() / self.weights.len().max(1)
+    }
+
     /// Applies the gradients, whose norm is `norm`, and the running statistics that the step proposed.
     pub(crate) fn step(&self, task: &impl Task, settings: &Settings, step: u64, rate: f64, norm: f64) {
         for (weight, moments) in &self.weights {

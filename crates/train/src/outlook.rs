@@ -21,17 +21,21 @@ pub(crate) struct Outlook {
     pub(crate) steps_per_epoch: u64,
     /// The most that the run folder holds, which is while it saves.
     disk_bytes: Bytes,
+    /// With `--spill`, a bound on what all steps write there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_written_bytes: Option<Bytes>,
 }
 
 impl Outlook {
     pub(crate) fn new(settings: &Settings, outline: &Outline, plan: &Plan) -> Self {
         let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64).max(1);
         let steps = settings.steps(steps_per_epoch);
-        let model = plan.breakdown.weights;
-        let checkpoint = model + plan.breakdown.optimizer;
+        let model = plan.breakdown.weights + plan.offloaded.weights;
+        let checkpoint = model + plan.breakdown.optimizer + plan.offloaded.optimizer;
         let logs = Bytes(steps.saturating_mul(LOGGED_IN_A_STEP));
         let disk_bytes = checkpoint * CHECKPOINTS_AT_ONCE + model * MODELS_AT_ONCE + logs + OTHER_FILES;
-        Self { steps, steps_per_epoch, disk_bytes }
+        let run_written_bytes = plan.spill_written_bytes.map(|step| Bytes(step.0.saturating_mul(steps)));
+        Self { steps, steps_per_epoch, disk_bytes, run_written_bytes }
     }
 }
 
@@ -39,6 +43,9 @@ impl Outlook {
 impl fmt::Display for Outlook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "  steps       {}, at {} an epoch", self.steps, self.steps_per_epoch)?;
+        if let Some(written) = self.run_written_bytes.filter(|written| written.0 > 0) {
+            writeln!(f, "  wear        up to {written} written to --spill in the run")?;
+        }
         write!(f, "  disk        up to {} in the run folder", self.disk_bytes)
     }
 }

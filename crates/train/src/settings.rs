@@ -1,5 +1,7 @@
 //! The trainer's settings.
 
+use std::path::PathBuf;
+
 use lowburn_data::Bytes;
 use lowburn_models::DeviceChoice;
 use serde::{Deserialize, Serialize, Serializer};
@@ -19,6 +21,8 @@ pub struct Settings {
     /// free, less a margin.
     #[serde(serialize_with = "with_unit")]
     pub memory: Option<Bytes>,
+    /// A folder on a disk, for the tensors that the budget has no room for. `None` never uses the disk.
+    pub spill: Option<PathBuf>,
     /// Where to train.
     pub device: DeviceChoice,
     /// Threads for kernels and for decoding. `None` takes one for each core.
@@ -54,6 +58,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             memory: None,
+            spill: None,
             device: DeviceChoice::Auto,
             threads: None,
             batch_size: 32,

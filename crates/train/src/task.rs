@@ -12,7 +12,7 @@ use lowburn_models::{Cost, Kernels, Params, Stage, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, console::Console, progress::Progress};
+use crate::{Error, Result, console::Console, plan, progress::Progress};
 
 /// An epoch's samples, one item for each. A sample that fails keeps its slot as `Ok(Err(_))`; `Err(_)` ends the run.
 pub type Samples<'a, S> = Box<dyn Iterator<Item = Result<Result<S, Skipped>>> + 'a>;
@@ -39,7 +39,16 @@ pub trait Task: Sync {
     fn stages<'a>(&'a self, batch: Batch<'a, Self::Sample>) -> Vec<Stage<'a>>;
 
     /// The cost of each of [`Task::stages`] for samples of these [sizes](Task::size). It must not fall as they grow.
-    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost>;
+    ///
+    /// It is derived by running the stages on shapes alone. State it by hand only if they must read tensors' values.
+    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
+        plan::trace(self, sizes, self.outline().largest_size, kernels)
+    }
+
+    /// A sample of `size` to derive costs from. Its values do not matter. Only samples that differ in size need it.
+    fn blank(&self, _size: usize) -> Option<Self::Sample> {
+        None
+    }
 
     /// The one number that a sample's cost depends on, such as its tokens. At most [`Outline::largest_size`].
     fn size(&self, _sample: &Self::Sample) -> usize {
@@ -99,10 +108,12 @@ pub struct Outline {
     pub unit: String,
     /// The training samples in an epoch.
     pub samples: u64,
-    /// Whether a batch may be split and its gradients added up. Live BatchNorm rules that out.
+    /// Whether a batch may be split: its samples affect each other nowhere, or only where they [meet](Stage::meeting).
     pub independent: bool,
     /// The largest [`Task::size`].
     pub largest_size: usize,
+    /// Whether a micro-batch's cost follows the sum of its samples' sizes. Else each is padded to the largest.
+    pub sizes_add_up: bool,
     /// One decoded sample.
     pub sample_bytes: Bytes,
     /// The working memory for decoding the hardest sample.
@@ -130,6 +141,7 @@ impl Outline {
             samples,
             independent: true,
             largest_size: 1,
+            sizes_add_up: false,
             sample_bytes,
             scratch_bytes: Bytes(0),
             resident_bytes: Bytes(0),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lowburn_data::{Bytes, Skipped};
-use lowburn_models::Hardware;
+use lowburn_models::{Hardware, Params};
 
 use crate::{
     Error, Inference, Outline, Plan, Result, Settings, Summary, Task,
@@ -16,7 +16,7 @@ use crate::{
     outlook::{Outlook, host_shortage},
     plan::Backend,
     run::{Mentions, Opening},
-    system, training,
+    spill, system, training,
 };
 
 /// The budget where the free memory cannot be read.
@@ -42,6 +42,11 @@ impl Trainer {
     /// Checks the settings, finds the device and starts the threads.
     pub fn new(mut settings: Settings) -> Result<Self> {
         settings.validate()?;
+        if let Some(folder) = &mut settings.spill {
+            // So that `config.toml` works from any folder.
+            *folder = std::path::absolute(&*folder).map_err(lowburn_data::Error::io(&*folder))?;
+            spill::check(folder, Bytes(0))?;
+        }
         let hardware = Hardware::open(settings.device)?;
         system::settle();
         let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -86,7 +91,7 @@ impl Trainer {
     /// Loads `task` and lets `run` make forward passes inside the budget, for evaluation or prediction.
     pub fn infer<R: Send>(&self, task: &impl Task, run: impl FnOnce(&Inference) -> Result<R> + Send) -> Result<R> {
         self.within(|| {
-            let plan = self.plan_with(task, None).accepted()?;
+            let plan = self.opened(self.plan_with(task, None))?;
             let (count, mentions) = (Cell::new(0), Mentions::default());
             let skip = |skipped: Skipped| {
                 count.update(|count| count + 1);
@@ -95,9 +100,12 @@ impl Trainer {
             task.skipped().try_for_each(skip)?;
             system::settle();
             self.remarks().for_each(|remark| self.console.note(remark));
+            plan.house(task.params(), &Params::default(), self.hardware.device());
             self.hardware.confine(plan.planned_bytes.0);
             task.load(self.settings.seed, self.hardware.device())?;
-            let result = run(&self.inference(&plan, &skip))?;
+            plan.check_tier()?;
+            let result = run(&self.inference(&plan, &skip));
+            let result = plan.check_tier().and(result)?;
             if count.get() > 0 {
                 self.console.note(format!("{} skipped in all", count.get()));
             }
@@ -118,12 +126,28 @@ impl Trainer {
     }
 
     pub(crate) fn plan_with(&self, task: &impl Task, optimizer: Option<&Optimizer>) -> Plan {
-        self.plan_within(task, optimizer, self.shortage.unwrap_or(self.budget))
+        let room = self.shortage.unwrap_or(self.budget);
+        let backend = Backend::new(&self.hardware, self.pool.current_num_threads());
+        if self.settings.spill.is_some() {
+            return self.plan_within(task, optimizer, room, backend.with_disk());
+        }
+        let mut plan = self.plan_within(task, optimizer, room, backend.with_host(host_room(&backend)));
+        if !plan.fits && plan.fault.is_none() {
+            let spilling = self.plan_within(task, optimizer, Bytes(0), backend.with_disk());
+            plan.minimum_with_spill_bytes = Some(spilling.minimum_bytes);
+        }
+        plan
+    }
+
+    /// `plan` with its slower tier open, unless it has to be refused.
+    pub(crate) fn opened(&self, plan: Plan) -> Result<Plan> {
+        let mut plan = plan.accepted()?;
+        plan.open_tier(self.settings.spill.as_deref())?;
+        Ok(plan)
     }
 
     /// A plan that takes no more than `room`, else the leanest. It fits if it is within the budget.
-    fn plan_within(&self, task: &impl Task, optimizer: Option<&Optimizer>, room: Bytes) -> Plan {
-        let backend = Backend::new(&self.hardware, self.pool.current_num_threads());
+    fn plan_within(&self, task: &impl Task, optimizer: Option<&Optimizer>, room: Bytes, backend: Backend) -> Plan {
         Plan::new(task, optimizer, self.settings.batch_size, room, backend).under(self.budget)
     }
 
@@ -132,7 +156,10 @@ impl Trainer {
     pub(crate) fn plan_below(&self, task: &impl Task, optimizer: &Optimizer, failed: &Plan) -> Plan {
         let held = failed.breakdown.weights + failed.breakdown.optimizer;
         let lower = Bytes(failed.planned_bytes.0 - failed.breakdown.activations.0 / 4);
-        self.plan_within(task, Some(optimizer), available(&self.hardware).map_or(lower, |left| lower.min(left + held)))
+        let room = available(&self.hardware).map_or(lower, |left| lower.min(left + held));
+        let mut backend = failed.backend;
+        backend.placement = Some(failed.schedule.placement);
+        Plan { tier: failed.tier.clone(), ..self.plan_within(task, Some(optimizer), room, backend) }
     }
 
     /// What the user should know of the device.
@@ -175,6 +202,11 @@ fn available(hardware: &Hardware) -> Option<Bytes> {
     Some(Bytes(hardware.free_memory()? + hardware.limits()?.context))
 }
 
+/// What the host can hold for a GPU, beside the driver and the data.
+fn host_room(backend: &Backend) -> Bytes {
+    Bytes(system::free_memory().map_or(0, |free| less_margin(free).0.saturating_sub(backend.host_overhead.0)))
+}
+
 /// Leaves a tenth of what is free to other programs and the file cache, in whole MiB.
 fn less_margin(free: Bytes) -> Bytes {
     Bytes::mib((free.0 / 10 * 9) >> 20).max(Bytes::mib(1))
@@ -182,6 +214,9 @@ fn less_margin(free: Bytes) -> Bytes {
 
 impl Plan {
     pub(crate) fn accepted(self) -> Result<Self> {
+        if let Some(fault) = self.fault {
+            return Err(Error::Usage(fault));
+        }
         if self.fits { Ok(self) } else { Err(Error::DoesNotFit(Box::new(self))) }
     }
 }

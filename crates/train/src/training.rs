@@ -81,7 +81,7 @@ impl<'a, T: Task> Run<'a, T> {
         }
         let plan = trainer.plan_with(task, Some(&optimizer));
         console.note(trainer.describe(&outline, &plan));
-        let plan = plan.accepted()?;
+        let plan = trainer.opened(plan)?;
         if let Some(skipped) = task.skipped().next().filter(|_| settings.strict) {
             return Err(Error::Strict(skipped));
         }
@@ -89,7 +89,7 @@ impl<'a, T: Task> Run<'a, T> {
         let steps = settings.steps(steps_per_epoch);
 
         let folder = Folder::claim(folder, opening, trainer, &outline)?;
-        task.params().unload();
+        plan.house(task.params(), &optimizer.state, device);
         system::settle();
         trainer.hardware.confine(plan.planned_bytes.0);
         let state = match folder.checkpoints().load(task.params(), &optimizer.state, device, console)? {
@@ -101,6 +101,7 @@ impl<'a, T: Task> Run<'a, T> {
             }
         };
         trainer.hardware.finish()?;
+        plan.check_tier()?;
         folder.record_settings(trainer, &outline)?;
         let logs = Logs::open(folder.path(), trainer, &state.logs, task.skipped())?;
         let (began, saved_at) = ((state.step, Instant::now()), Instant::now());
@@ -152,6 +153,7 @@ impl<'a, T: Task> Run<'a, T> {
                 ModelError::Device(cause) => Error::DeviceFailed { cause, saved: None },
                 other => other.into(),
             })?;
+            self.plan.check_tier()?;
         }
 
         let mut counts = BTreeMap::<String, u64>::new();

@@ -9,12 +9,11 @@ use burn::tensor::Device;
 
 use super::{
     Encoder,
-    costs::Shapes,
-    encoder::load_if_there,
+    encoder::{blank_ids, load_if_there},
     layers::{CrossAttention, Transform, linear},
 };
 use crate::{
-    Bundle, Cost, Init, Kernels, Param, Params, Result, Stage,
+    Bundle, Cost, Init, Kernels, Param, Params, Result, Stage, Tracer,
     ops::{Linear, cross_entropy::projected_loss, layer_norm::LayerNorm},
     weights::{self, Source, WeightsFile},
 };
@@ -104,26 +103,32 @@ impl Tsdae {
         let labels: Vec<u32> = examples.iter().flat_map(|example| &example.clean[1..]).copied().collect();
 
         // From here on a bundle is the sentences' vectors and the tokens' states.
-        let (mut stages, (embed, side)) =
-            (self.encoder.stages(&noisy, device), self.encoder.begin(&inputs, true, device));
-        stages.push(Stage::new(move |vectors: Bundle, pass| vectors.with(embed(pass))));
-        for ((layer, cross), side) in self.encoder.layers.iter().zip(&self.cross).zip(std::iter::repeat(side)) {
-            stages.push(Stage::new(move |mut bundle: Bundle, pass| {
+        let mut stages = self.encoder.stages(&noisy, device);
+        let (embed, side) = self.encoder.begin(&inputs, true, device);
+        stages.push(Stage::new(move |vectors: Bundle, pass| vectors.with(embed(pass))).named("decoder.embeddings"));
+        for (index, (layer, cross)) in self.encoder.layers.iter().zip(&self.cross).enumerate() {
+            let side = side.clone();
+            let forward = move |mut bundle: Bundle, pass| {
                 let x = layer.attend(bundle.pop(), &side, pass);
                 let x = cross.forward(x, bundle.get(0), &side, pass);
                 bundle.with(layer.feed_forward(x, &side, pass))
-            }));
+            };
+            stages.push(Stage::new(forward).named(format!("decoder.{index}")));
         }
-        stages.push(Stage::new(move |mut bundle: Bundle, pass| {
-            projected_loss(&self.projection, self.transform.forward(bundle.pop(), pass), &labels, divisor, pass)
-        }));
+        let loss = move |mut bundle: Bundle, pass, upstream| {
+            let x = self.transform.forward(bundle.pop(), pass);
+            projected_loss(&self.projection, x, &labels, divisor, (pass, upstream))
+        };
+        stages.push(Stage::loss(loss).named("loss"));
         stages
     }
 
     /// The cost of each of [`Tsdae::stages`]. Each of `lengths` bounds both the noisy and the clean tokens of an example.
     pub fn costs(&self, lengths: &[usize], kernels: Kernels) -> Vec<Cost> {
-        let shapes = Shapes::new(self.encoder.config(), lengths, kernels);
-        [shapes.encoder(), shapes.decoder()].concat()
+        let (tracer, ids) = (Tracer::new(kernels), blank_ids(lengths));
+        let example = |&length: &usize| Example { noisy: &ids[..length], clean: &ids[..length.max(2)], key: 0 };
+        let examples: Vec<_> = lengths.iter().map(example).collect();
+        tracer.costs(|| self.stages(&examples, 1.0, tracer.device()))
     }
 
     fn own(&self) -> impl Iterator<Item = &Param> + Clone {

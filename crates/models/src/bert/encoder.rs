@@ -6,13 +6,12 @@ use burn::tensor::{Device, Tensor};
 
 use super::{
     Config, Tokenizer,
-    costs::Shapes,
     family::Family,
     layers::{Embeddings, Layer, Side},
     modules::{Module, within},
 };
 use crate::{
-    Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage,
+    Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage, Tracer,
     ops::{self, Linear, attention::BUCKETS, packing::Packing},
     weights::{self, Source, WeightsFile},
 };
@@ -121,19 +120,22 @@ impl Encoder {
     /// The stages from `sentences`, each its ids and the key of its dropout, to embeddings `[count, dimension]`.
     pub fn stages<'a>(&'a self, sentences: &[(&[u32], u64)], device: &'a Device) -> Vec<Stage<'a>> {
         let (embed, side) = self.begin(sentences, false, device);
-        let mut stages = vec![Stage::new(move |_, pass| embed(pass))];
-        for (layer, side) in self.layers.iter().zip(std::iter::repeat(side.clone())) {
-            stages.push(Stage::new(move |mut x: Bundle, pass| {
-                layer.feed_forward(layer.attend(x.pop(), &side, pass), &side, pass)
-            }));
+        let mut stages = vec![Stage::new(move |_, pass| embed(pass)).named("encoder.embeddings")];
+        for (index, layer) in self.layers.iter().enumerate() {
+            let side = side.clone();
+            let forward =
+                move |mut x: Bundle, pass| layer.feed_forward(layer.attend(x.pop(), &side, pass), &side, pass);
+            stages.push(Stage::new(forward).named(format!("encoder.{index}")));
         }
-        stages.push(Stage::new(move |mut x: Bundle, pass| self.pool(x.pop(), &side.packing, pass)));
+        stages.push(Stage::new(move |mut x: Bundle, pass| self.pool(x.pop(), &side.packing, pass)).named("pooling"));
         stages
     }
 
     /// The cost of each of [`Encoder::stages`] for sentences of these `lengths`.
     pub fn costs(&self, lengths: &[usize], kernels: Kernels) -> Vec<Cost> {
-        Shapes::new(&self.config, lengths, kernels).encoder()
+        let (tracer, ids) = (Tracer::new(kernels), blank_ids(lengths));
+        let sentences: Vec<_> = lengths.iter().map(|&length| (&ids[..length], 0)).collect();
+        tracer.costs(|| self.stages(&sentences, tracer.device()))
     }
 
     /// Packs `sentences`, and gives the function that embeds their tokens.
@@ -165,6 +167,11 @@ fn open_weights(source: &Source, place: impl Fn(&str) -> String) -> Result<Weigh
         Some(path) => WeightsFile::open(&path),
         None => Err(source.lacks(&format!("weights ({safetensors} or {pytorch})"))),
     }
+}
+
+/// Ids to trace sentences of `lengths` with, and one more.
+pub(super) fn blank_ids(lengths: &[usize]) -> Vec<u32> {
+    vec![0; lengths.iter().max().map_or(0, |longest| longest + 1)]
 }
 
 /// What `file` calls the tensor `name`. It may have `prefix`, and TensorFlow's names for a norm's parameters.

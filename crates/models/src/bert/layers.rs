@@ -1,20 +1,18 @@
-//! The parts of a transformer, each one fused op with a hand-written backward pass. The encoder and the decoder run
-//! the same parts on the same parameters.
+//! The parts of a transformer. The encoder and the decoder run the same parts on the same parameters.
 
 use burn::tensor::{Device, Tensor};
 
 use super::{Config, family::Family};
 use crate::{
-    Bundle, Init, Param, Params, Pass,
+    Init, Param, Params, Pass,
     ops::{
-        Linear, Node,
+        Linear,
         attention::Attention,
         dropout::Mask,
-        gelu::{gelu, gelu_gradient},
-        layer_norm::{LayerNorm, Standardised},
-        linear::Onto,
+        gelu::gelu,
+        layer_norm::LayerNorm,
         packing::Packing,
-        rows::Links,
+        rows::{Links, embed},
     },
 };
 
@@ -86,17 +84,8 @@ impl Embeddings {
             (self.positions.clone(), Links::lookup(side.packing.places().map(|(_, place)| first + place))),
         ];
         lookups.extend(self.types.clone().map(|types| (types, Links::lookup(ids.iter().map(|_| 0)))));
-        let zeros = Tensor::zeros([ids.len(), side.config.sizes.width], device);
-        let sum = lookups.iter().fold(zeros, |sum, (table, links)| links.add(sum, table.value()));
-        let ((y, kept), norm, mask) =
-            (self.norm.apply(sum, None), self.norm.clone(), side.mask(0, Site::Embeddings, pass));
-        Node::new(pass).output(mask.apply(y), move |gradient| {
-            let gradient = norm.backward(kept, mask.apply(gradient));
-            for (table, links) in lookups {
-                table.accumulate(|sum| links.reversed().add(sum, gradient.clone()));
-            }
-            Bundle::default()
-        })
+        let x = self.norm.forward(embed(lookups, ids.len(), device, pass), pass);
+        side.mask(0, Site::Embeddings, pass).forward(x, 1, pass)
     }
 }
 
@@ -105,13 +94,6 @@ impl Embeddings {
 struct Ending {
     dense: Linear,
     norm: LayerNorm,
-}
-
-/// What an [`Ending`] keeps for its backward pass, besides its inner input.
-struct Ended {
-    ending: Ending,
-    mask: Mask,
-    kept: Standardised,
 }
 
 impl Ending {
@@ -123,18 +105,8 @@ impl Ending {
         }
     }
 
-    fn apply(&self, inner: &Tensor<2>, x: Tensor<2>, mask: Mask) -> (Tensor<2>, Ended) {
-        let (y, kept) = self.norm.apply(self.dense.apply(inner), Some((&mask, x)));
-        (y, Ended { ending: self.clone(), mask, kept })
-    }
-}
-
-impl Ended {
-    /// The gradients of `x` and of `inner`.
-    fn backward(self, inner: Tensor<2>, gradient: Tensor<2>) -> (Tensor<2>, Tensor<2>) {
-        let bypass = self.ending.norm.backward(self.kept, gradient);
-        let of_inner = self.ending.dense.backward(&inner, &self.mask.apply(bypass.clone()), Onto::Zero);
-        (bypass, of_inner)
+    fn forward(&self, inner: Tensor<2>, dropout: Mask, x: Tensor<2>, pass: Pass) -> Tensor<2> {
+        self.norm.of_residual(self.dense.forward(inner, pass), dropout, x, pass)
     }
 }
 
@@ -168,38 +140,24 @@ impl Layer {
     }
 
     pub(super) fn attend(&self, x: Tensor<2>, side: &Side, pass: Pass) -> Tensor<2> {
-        let mut node = Node::new(pass);
-        let (x, projections, bias) = (node.input(x), self.projections.clone(), self.bias.clone());
+        let [query, key, value] = &self.projections;
+        let (queries, x) = query.branch(x, pass);
+        let (keys, x) = key.branch(x, pass);
+        let (values, x) = value.branch(x, pass);
         let attention = Attention {
             heads: side.config.sizes.heads,
             causal: side.decoding,
-            bias: bias.as_ref().map(Param::value),
+            bias: self.bias.as_ref().map(|bias| bias.tensor(pass)),
             mask: side.mask(self.index, Site::Weights, pass),
         };
-        let inputs = projections.each_ref().map(|projection| projection.apply(&x));
-        let mixed = attention.apply(&inputs);
-        let (y, ended) = self.attended.apply(&mixed, x.clone(), side.mask(self.index, Site::Attention, pass));
-        node.output(y, move |gradient| {
-            let (bypass, gradient) = ended.backward(mixed, gradient);
-            let (gradients, of_bias) = attention.backward(inputs, gradient);
-            if let Some((bias, gradient)) = bias.zip(of_bias) {
-                bias.add_gradient(gradient);
-            }
-            let pairs = projections.iter().zip(gradients);
-            pairs.fold(bypass, |sum, (projection, gradient)| projection.backward(&x, &gradient, Onto::Sum(sum))).into()
-        })
+        let mixed = attention.forward([queries, keys, values], pass);
+        self.attended.forward(mixed, side.mask(self.index, Site::Attention, pass), x, pass)
     }
 
-    /// It keeps the GELU's input, and computes its output again.
     pub(super) fn feed_forward(&self, x: Tensor<2>, side: &Side, pass: Pass) -> Tensor<2> {
-        let mut node = Node::new(pass);
-        let (x, up) = (node.input(x), self.up.clone());
-        let raised = up.apply(&x);
-        let (y, ended) = self.fed.apply(&gelu(&raised), x.clone(), side.mask(self.index, Site::FeedForward, pass));
-        node.output(y, move |gradient| {
-            let (bypass, gradient) = ended.backward(gelu(&raised), gradient);
-            up.backward(&x, &gelu_gradient(raised, gradient), Onto::Sum(bypass)).into()
-        })
+        let (raised, x) = self.up.branch(x, pass);
+        let lowered = self.fed.dense.after_gelu(raised, pass);
+        self.fed.norm.of_residual(lowered, side.mask(self.index, Site::FeedForward, pass), x, pass)
     }
 }
 
@@ -221,18 +179,11 @@ impl CrossAttention {
 
     /// `vectors` is `[sentences, dimension]`.
     pub(super) fn forward(&self, x: Tensor<2>, vectors: Tensor<2>, side: &Side, pass: Pass) -> Tensor<2> {
-        let mut node = Node::new(pass);
-        let (x, vectors, value) = (node.input(x), node.input(vectors), self.value.clone());
-        let links = Links::lookup(side.packing.places().map(|(sentence, _)| sentence));
-        let (heads, size) =
-            (side.mask(self.index, Site::Heads, pass), side.config.sizes.width / side.config.sizes.heads);
-        let spread = heads.apply_to_groups(links.collect(side.packing.tokens(), value.apply(&vectors)), size);
-        let (y, ended) = self.ending.apply(&spread, x, side.mask(self.index, Site::CrossAttention, pass));
-        node.output(y, move |gradient| {
-            let (bypass, gradient) = ended.backward(spread, gradient);
-            let gradient = links.reversed().collect(vectors.dims()[0], heads.apply_to_groups(gradient, size));
-            Bundle::from(bypass).with(value.backward(&vectors, &gradient, Onto::Zero))
-        })
+        let sizes = &side.config.sizes;
+        let to_tokens = Links::lookup(side.packing.places().map(|(sentence, _)| sentence));
+        let values = to_tokens.forward(side.packing.tokens(), self.value.forward(vectors, pass), pass);
+        let mixed = side.mask(self.index, Site::Heads, pass).forward(values, sizes.width / sizes.heads, pass);
+        self.ending.forward(mixed, side.mask(self.index, Site::CrossAttention, pass), x, pass)
     }
 }
 
@@ -245,12 +196,6 @@ pub(super) struct Transform {
 
 impl Transform {
     pub(super) fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
-        let mut node = Node::new(pass);
-        let (x, Self { dense, norm }) = (node.input(x), self.clone());
-        let raised = dense.apply(&x);
-        let (y, kept) = norm.apply(gelu(&raised), None);
-        node.output(y, move |gradient| {
-            dense.backward(&x, &gelu_gradient(raised, norm.backward(kept, gradient)), Onto::Zero).into()
-        })
+        self.norm.forward(gelu(self.dense.forward(x, pass), pass), pass)
     }
 }

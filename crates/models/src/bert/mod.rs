@@ -15,7 +15,6 @@
 //! ```
 
 mod config;
-mod costs;
 mod decoder;
 mod encoder;
 mod family;

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Pass,
     ops::{
-        Node,
         packing::Packing,
         rows::{Link, Links},
     },
@@ -57,8 +56,6 @@ impl Pooling {
             weight: weight((place + 1) as f32, spans[to].len() as f32),
         };
         let links = Links(packing.places().enumerate().map(link).filter(|link| link.weight != 0.0).collect());
-        let (mut node, tokens) = (Node::new(pass), packing.tokens());
-        let pooled = links.collect(spans.len(), node.input(x));
-        node.output(pooled, move |gradient| links.reversed().collect(tokens, gradient).into())
+        links.forward(spans.len(), x, pass)
     }
 }

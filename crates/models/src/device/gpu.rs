@@ -139,7 +139,7 @@ impl Gpu {
 
     fn test(&self) -> Result<(), String> {
         let halves = ops::upload::<2>(TensorData::new(vec![0.5f32; 2], [2, 1]), &self.device);
-        match ops::read(ops::linear::column_sums(halves)) {
+        match ops::read(ops::linear::add_column_sums(halves, ops::upload(TensorData::from([0.0f32]), &self.device))) {
             Ok(sum) if sum == [1.0] => Ok(()),
             Ok(sum) => Err(format!("a test kernel made {sum:?} of 0.5 + 0.5")),
             Err(Error::Device(cause)) => Err(format!("a test kernel failed ({cause})")),

@@ -5,13 +5,14 @@ use burn::tensor::Tensor;
 use super::{
     Config,
     lattice::{GEOMETRY, LAYERS, Lattice},
-    layers::{Mixer, Norm, linear},
+    layers::{Mixer, layer_norm, linear},
 };
 use crate::{
-    Cost, Init, Params, Pass,
+    Init, Params, Pass,
     ops::{
         Linear,
-        sample::{self, Level, Probes, sample},
+        layer_norm::LayerNorm,
+        sample::{Level, Probes, sample},
     },
 };
 
@@ -22,9 +23,8 @@ const GROUPS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Block {
-    name: String,
     embed: Linear,
-    query: Norm,
+    query: LayerNorm,
     offsets: Linear,
     /// One for each level.
     weights: Vec<Linear>,
@@ -32,7 +32,7 @@ pub(super) struct Block {
     gate: Linear,
     exchange: Mixer,
     mlp: Mixer,
-    last: Norm,
+    last: LayerNorm,
     refine: Linear,
 }
 
@@ -46,16 +46,15 @@ impl Block {
             linear(params, &name(&format!("weights{level}")), sizes, 0.3 * share, Init::Constant(share))
         };
         Self {
-            name: format!("block {number}"),
             embed: linear(params, &name("embed"), [properties, width], 0.2, zero),
-            query: Norm::new(params, &name("query"), width),
+            query: layer_norm(params, &name("query"), width),
             offsets: linear(params, &name("offsets"), [width, LAYERS * POINTS * 3], 0.05, Init::Uniform(1.0)),
             weights: (0..levels).map(|level| weights(params, level)).collect(),
             seen: linear(params, &name("seen"), [LAYERS * config.channels(), width], 0.5, zero),
             gate: linear(params, &name("gate"), [width, width], 0.5, Init::Constant(1.0)),
             exchange: Mixer::new(params, &name("exchange"), [width, width], 3),
             mlp: Mixer::new(params, &name("mlp"), [width, 2 * width], 1),
-            last: Norm::new(params, &name("last"), width),
+            last: layer_norm(params, &name("last"), width),
             refine: linear(params, &name("refine"), [width, properties], 0.05, zero),
         }
     }
@@ -87,24 +86,5 @@ impl Block {
         let x = self.mlp.forward(self.exchange.forward(x, map, pass), map, pass);
         let change = self.refine.forward(self.last.forward(x.clone(), pass), pass);
         [x, properties + change.reshape(dims)]
-    }
-
-    /// For `columns` over all frames, seen by `cameras`. The levels have `features` floats, the output `output`.
-    pub(super) fn cost(&self, config: &Config, [columns, cameras]: [usize; 2], features: usize, output: usize) -> Cost {
-        let (count, levels) = (columns * LAYERS, self.weights.len());
-        let (x, seen) = (columns * config.width, count * config.channels());
-        let properties = count * (GEOMETRY + config.classes.len());
-        let probes = count * POINTS * (3 + levels * GROUPS);
-        let linears =
-            [&self.embed, &self.offsets, &self.seen, &self.gate, &self.refine].into_iter().chain(&self.weights);
-        let work = columns * linears.map(|linear| linear.weight.elements()).sum::<usize>() + 4 * POINTS * levels * seen;
-        let backward =
-            2 * features + 8 * x + seen + 3 * properties + 2 * probes + sample::scratch(count * POINTS, cameras);
-        let cost = Cost::new(&self.name, output)
-            .saves(6 * x + 2 * columns + seen + probes + 9 * count)
-            .scratch(6 * x + properties + probes, backward)
-            .holds(seen)
-            .multiplies(work as f64);
-        self.mlp.add_cost(self.exchange.add_cost(cost, columns), columns)
     }
 }

@@ -68,11 +68,6 @@ impl Decoder {
         assert_eq!(found, [3, 3, 4, 1].map(|width| [count, width]), "means, scales, rotations and opacities");
         splat(self.0, Splats { means, whitening: whitening(rotations, scales), values: values * opacities })
     }
-
-    /// A bound on the floats that both passes take together, besides the inputs and one grid.
-    pub(super) fn scratch(&self, count: usize, channels: usize) -> usize {
-        self.0.scratch(count) + count * (160 + 6 * channels)
-    }
 }
 
 /// `[count, 9]`: each Gaussian's three axes, divided by their scales.

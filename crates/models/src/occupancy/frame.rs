@@ -3,6 +3,7 @@
 use burn::tensor::{Device, Tensor, TensorData};
 
 use super::{Config, lattice::rows};
+use crate::ops::{upload, upload_with};
 
 /// The numbers that tell a pixel which way it looks.
 pub(super) const RAY_CODE: usize = 4;
@@ -72,7 +73,7 @@ impl<'a> Rig<'a> {
         let any = self.slots().flatten().next().map_or(&[][..], |camera| camera.pixels);
         let images: Vec<_> = self.slots().map(|camera| camera.map_or(any, |camera| camera.pixels)).collect();
         let backbone = crate::resnet::Config { mean, deviation, ..crate::resnet::Config::new(backbone) };
-        crate::ops::upload(backbone.normalise(&images, [height, width]), device)
+        upload_with([images.len(), height, width, 3], device, || backbone.normalise(&images, [height, width]))
     }
 
     /// A camera's projection onto an image that spans 0 to 1 both ways.
@@ -136,6 +137,6 @@ impl<'a> Rig<'a> {
             let share = (weights.iter().filter(|&&nearness| nearness > 0.0).count() as f32).recip();
             weights.iter_mut().filter(|nearness| **nearness > 0.0).for_each(|weight| *weight = share);
         }
-        [ranges, weights].map(|values| Tensor::from_data(TensorData::new(values, [self.frames.len() * each]), device))
+        [ranges, weights].map(|values| upload(TensorData::new(values, [self.frames.len() * each]), device))
     }
 }

@@ -12,10 +12,10 @@ use super::{
     layers::linear,
 };
 use crate::{
-    Cost, Init, Param, Params, Pass,
+    Init, Param, Params, Pass,
     ops::{
         Linear,
-        sample::{self, Level, Probes, sample},
+        sample::{Level, Probes, sample},
     },
 };
 
@@ -73,18 +73,5 @@ impl Lift {
         let x = self.errors.forward(code.reshape([columns, HEIGHTS * STEPS]), pass)
             + self.place.forward(rows(place, &device), pass);
         [x + repeated(&self.features), repeated(&self.properties)]
-    }
-
-    /// For `frames` of `cameras`, whose range maps have `ranges` floats, in a bundle that also has `carried`.
-    pub(super) fn cost(&self, [frames, cameras]: [usize; 2], ranges: usize, carried: usize) -> Cost {
-        let [features, properties] = [&self.features, &self.properties].map(|param| frames * param.elements());
-        let points = frames * self.features.shape()[0] * HEIGHTS;
-        let backward =
-            3 * (features + properties + ranges) + points * (5 * STEPS + 8) + sample::scratch(points, cameras);
-        Cost::new("lift", carried + features + properties)
-            .saves(points * (2 * STEPS + 10))
-            .scratch(3 * features + points * (3 * STEPS + 8), backward)
-            .holds(points * STEPS)
-            .multiplies((features * HEIGHTS * STEPS) as f64)
     }
 }

@@ -11,7 +11,6 @@ mod frame;
 mod lattice;
 mod layers;
 mod lift;
-mod loss;
 mod network;
 mod pyramid;
 

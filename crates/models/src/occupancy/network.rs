@@ -2,20 +2,19 @@
 
 use std::{path::Path, rc::Rc};
 
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::{Device, Tensor};
 
 use super::{
-    Config, Decoder, Frame,
+    Camera, Config, Decoder, Frame,
     block::Block,
     frame::Rig,
-    lattice::{GEOMETRY, Lattice},
+    lattice::Lattice,
     lift::{LEARNED, Lift},
-    loss::{self, Labels},
     pyramid::{BACKBONE, Pyramid},
 };
 use crate::{
-    Bundle, Cost, Kernels, Params, Pass, Result, Stage,
-    ops::{self, Node, cpu::Host},
+    Bundle, Cost, Kernels, Params, Pass, Result, Stage, Tracer,
+    ops::voxel_loss::{self, Labels, voxel_loss},
     weights::{self, Source},
 };
 
@@ -102,13 +101,14 @@ impl Network {
     pub fn stages<'a>(&'a self, frames: Vec<Frame<'a>>, totals: [f64; 2], device: &'a Device) -> Vec<Stage<'a>> {
         let rig = Rc::new(Rig::new(frames, &self.config));
         let mut stages = self.encoder(&rig, device);
-        stages.push(Stage::new(move |mut input: Bundle, pass| {
+        let loss = Stage::new(move |mut input: Bundle, pass| {
             let (properties, ranges) = (input.pop(), input.pop::<4>());
             let [_, height, width, _] = ranges.dims();
             let [measured, weights] = rig.ranges([height, width], device);
             let range_error = ((ranges.flatten(0, 3) - measured).abs() * weights).sum();
             self.voxel_loss(properties, &rig.frames, totals, pass) + range_error * (TERMS[2] / totals[1])
-        }));
+        });
+        stages.push(loss.named("decoder"));
         stages
     }
 
@@ -120,57 +120,43 @@ impl Network {
     ) -> impl Iterator<Item = Result<Vec<u8>>> + 'a {
         let rig = Rc::new(Rig::new(frames, &self.config));
         let properties = Stage::chain(&self.encoder(&rig, device), Pass::Evaluate).pop::<2>();
-        (0..rig.frames.len()).map(move |frame| {
-            let logits = on_host(self.decode(self.one_frame(&properties, frame)))?;
-            Ok(loss::classify(&logits, self.config.classes.len(), self.config.grid.shape[2]))
-        })
+        (0..rig.frames.len()).map(move |frame| voxel_loss::classify(self.decode(self.one_frame(&properties, frame))))
     }
 
     /// The cost of each of [`Network::stages`] for `frames` of at most `cameras`. It bounds prediction too.
     pub fn costs(&self, frames: usize, cameras: usize, kernels: Kernels) -> Vec<Cost> {
-        let (config, classes, count) = (&self.config, self.config.classes.len(), self.lattice.gaussians());
-        let (mut costs, pixels) = self.pyramid.costs(frames * cameras, config);
-        let (features, ranges, columns) =
-            (pixels.iter().sum::<usize>() * config.channels(), pixels[0], frames * self.lattice.columns());
-        let (own, voxels) = (count * (GEOMETRY + classes), config.grid.voxels());
-        costs.push(self.lift.cost([frames, cameras], ranges, features + ranges));
-        for (block, number) in self.blocks.iter().zip(1..) {
-            let more = if number < self.blocks.len() { features + columns * config.width } else { 0 };
-            costs.push(block.cost(config, [columns, cameras], features, ranges + frames * own + more));
-        }
-        // On a GPU the loss works on the host, and the gradient may arrive before the logits' buffer is free again.
-        let grids =
-            voxels * classes + if kernels == Kernels::Cpu { loss::scratch(voxels, classes) } else { voxels * classes };
-        let decoding = grids + self.decoder.scratch(count, classes) + 8 * own;
-        let last = Cost::new("decoder", 1).saves(frames * own + 4 * ranges).holds(voxels * classes);
-        // A Gaussian of the first size reaches some 40 columns of voxels.
-        let work = (frames * count * 40 * config.grid.shape[2] * classes) as f64;
-        costs.push(last.scratch(decoding + frames * own + 3 * ranges, frames * own + 4 * ranges).multiplies(work));
-        costs
+        let tracer = Tracer::new(kernels);
+        let (classes, scored) = (vec![0; self.config.grid.voxels()], vec![false; self.config.grid.voxels()]);
+        let camera = Camera { pixels: &[], projection: [[0.0; 4]; 3] };
+        let frame = Frame::new(vec![camera; cameras]).labelled(&classes, &scored, &[]);
+        tracer.costs(|| self.stages(vec![frame; frames], [1.0; 2], tracer.device()))
     }
 
     /// The bytes that the loss of a frame takes on the host when the model is on a GPU.
     pub fn host_bytes(&self) -> u64 {
-        let (voxels, classes) = (self.config.grid.voxels(), self.config.classes.len());
-        (size_of::<f32>() * (3 * voxels * classes + loss::scratch(voxels, classes))) as u64
+        voxel_loss::host_bytes(self.config.grid.voxels(), self.config.classes.len())
     }
 
     /// The stages that end with the ranges and the Gaussians' properties.
     fn encoder<'a>(&'a self, rig: &Rc<Rig<'a>>, device: &'a Device) -> Vec<Stage<'a>> {
-        let (mut stages, levels, first) = (self.pyramid.stages(rig, device), self.pyramid.levels(), rig.clone());
-        stages.push(Stage::new(move |input: Bundle, pass| {
-            let [x, properties] = self.lift.forward(&self.lattice, input.get(levels), first.projections(device), pass);
+        let mut stages = self.pyramid.stages(rig, device);
+        let (levels, lifted) = (self.pyramid.levels(), rig.clone());
+        let lift = move |input: Bundle, pass| {
+            let [x, properties] = self.lift.forward(&self.lattice, input.get(levels), lifted.projections(device), pass);
             input.with(x).with(properties)
-        }));
-        for (block, number) in self.blocks.iter().zip(1..) {
+        };
+        stages.push(Stage::new(lift).named("lift"));
+        for (number, block) in self.blocks.iter().enumerate() {
             let rig = rig.clone();
-            stages.push(Stage::new(move |mut input: Bundle, pass| {
-                let (properties, x, features) =
-                    (input.pop(), input.pop(), (0..levels).map(|level| input.get(level)).collect());
+            let refine = move |mut input: Bundle, pass| {
+                let properties = input.pop();
+                let x = input.pop();
+                let features = (0..levels).map(|level| input.get(level)).collect();
                 let [x, properties] =
                     block.forward(&self.lattice, [x, properties], features, rig.projections(device), pass);
-                if number < self.blocks.len() { input.with(x) } else { input.pop::<4>().into() }.with(properties)
-            }));
+                if number + 1 < self.blocks.len() { input.with(x) } else { input.pop::<4>().into() }.with(properties)
+            };
+            stages.push(Stage::new(refine).named(format!("block {number}")));
         }
         stages
     }
@@ -189,41 +175,19 @@ impl Network {
         Labels { classes: frame.classes, scored: frame.scored, class_count: self.config.classes.len() }
     }
 
-    /// Takes each frame through the decoder, the loss and back at once, so that one grid of logits exists at a time.
     fn voxel_loss(&self, properties: Tensor<2>, frames: &[Frame], totals: [f64; 2], pass: Pass) -> Tensor<1> {
-        let mut node = Node::new(pass);
-        let properties = node.input(properties);
-        let (device, decode) = (properties.device(), Stage::new(|mut input: Bundle, _| self.decode(input.pop())));
         let factors = [0, 1].map(|term| (TERMS[term] / totals[term].max(f64::MIN_POSITIVE)).min(1e9) as f32);
-        let (mut sum, mut gradients) = (0.0, Vec::new());
-        for (index, frame) in frames.iter().enumerate() {
-            let (mut output, tape) = decode.record(self.one_frame(&properties, index).into());
-            let logits = output.pop::<4>();
-            let dims = logits.dims();
-            // A stage cannot fail. What the device lost is not a number, and the step is then not applied.
-            let mut logits =
-                on_host(logits).unwrap_or_else(|_| Host::from_vec(vec![f32::NAN; dims.iter().product()], dims));
-            sum += loss::differentiate(&mut logits, self.config.grid.shape, self.labels(frame), factors);
-            gradients.push(tape.backward(Bundle::from(logits.into_tensor::<4>()).to_device(&device)).pop::<2>());
-        }
-        let (loss, gradient) =
-            (Tensor::from_data(TensorData::new(vec![sum as f32], [1]), &device), Tensor::cat(gradients, 0));
-        node.output(loss, move |upstream: Tensor<1>| (gradient * upstream.unsqueeze()).into())
+        let labels: Vec<_> = frames.iter().map(|frame| self.labels(frame)).collect();
+        voxel_loss(properties, |properties| self.decode(properties), &labels, factors, pass)
     }
-}
-
-/// The elements of `tensor`, without a copy if they are on the host already.
-fn on_host(tensor: Tensor<4>) -> Result<Host> {
-    let dims = tensor.dims();
-    Ok(if ops::kernels(&tensor) == Kernels::Cpu { Host::new(tensor) } else { Host::from_vec(ops::read(tensor)?, dims) })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        occupancy::{Camera, Grid},
-        ops::testing::numbers,
+        occupancy::Grid,
+        ops::{self, testing::numbers},
         random::bits,
         resnet::{self, Architecture},
     };

@@ -9,12 +9,12 @@ use burn::tensor::{Device, Tensor};
 use super::{
     Config,
     frame::{RAY_CODE, Rig},
-    layers::{Mixer, Norm, flatten, linear, map_of, unflatten},
+    layers::{Mixer, flatten, layer_norm, linear, map_of, unflatten},
 };
 use crate::{
-    Bundle, Cost, Init, Params, Pass, Stage,
-    ops::{Linear, upsample::add_doubled},
-    resnet::Backbone,
+    Bundle, Init, Params, Pass, Stage,
+    ops::{Linear, layer_norm::LayerNorm, upsample::add_doubled},
+    resnet::{Backbone, Block},
 };
 
 /// What the backbone's parameters' names start with.
@@ -36,20 +36,20 @@ pub(super) struct Pyramid {
 struct Lateral {
     groups: usize,
     linear: Linear,
-    norm: Norm,
+    norm: LayerNorm,
 }
 
 impl Pyramid {
     pub(super) fn new(params: &mut Params, config: &Config) -> Self {
         let (used, channels, zero) = (config.resnet_groups, config.channels(), Init::Constant(0.0));
-        let backbone = Backbone::truncated(params, BACKBONE, config.backbone, used);
+        let backbone = Backbone::new(params, BACKBONE, config.backbone, used);
         // The first group has the stem's stride, so the stem is a level only where there is no group.
         let first = (used + 1).saturating_sub(MOST_LEVELS).max(1).min(used);
         let lateral = |groups: usize| {
             let (name, inputs) = (format!("pyramid.level{}", groups - first), groups.checked_sub(1));
             let inputs = inputs.map_or(64, |last| config.backbone.channels(last));
             let linear = linear(params, &name, [inputs, channels], 1.0, zero);
-            Lateral { groups, linear, norm: Norm::new(params, &format!("{name}.norm"), channels) }
+            Lateral { groups, linear, norm: layer_norm(params, &format!("{name}.norm"), channels) }
         };
         Self {
             backbone,
@@ -67,25 +67,12 @@ impl Pyramid {
     /// They end with each level, `[images, height, width, channels]`, and then the finest one's logarithms of ranges.
     pub(super) fn stages<'a>(&'a self, rig: &Rc<Rig<'a>>, device: &'a Device) -> Vec<Stage<'a>> {
         let (images, rig) = (rig.clone(), rig.clone());
-        let mut stages =
-            vec![Stage::new(move |_, pass| self.backbone.stem.forward(images.images(device), false, pass))];
+        let mut stages = vec![self.backbone.stem(move || images.images(device), false)];
         for (groups, blocks) in self.groups() {
-            stages.extend(blocks.iter().map(|block| {
-                Stage::new(move |mut levels: Bundle, pass| {
-                    let x = block.forward(levels.pop(), false, pass);
-                    levels.with(x)
-                })
-            }));
-            stages.extend(self.lateral(groups).map(|(lateral, is_last)| {
-                Stage::new(move |mut levels: Bundle, pass| {
-                    let x = levels.pop::<4>();
-                    let level = lateral.norm.forward(lateral.linear.forward(flatten(x.clone()), pass), pass);
-                    let levels = levels.with(unflatten(level, map_of(x.dims())));
-                    if is_last { levels } else { levels.with(x) }
-                })
-            }));
+            stages.extend(blocks.iter().map(|block| block.stage(false)));
+            stages.extend(self.lateral(groups));
         }
-        stages.push(Stage::new(move |levels, pass| self.top_down(levels, &rig, pass)));
+        stages.push(Stage::new(move |levels, pass| self.top_down(levels, &rig, pass)).named("pyramid"));
         stages
     }
 
@@ -102,41 +89,21 @@ impl Pyramid {
         coarser.into_iter().rev().fold(Bundle::from(unflatten(fine, map)), Bundle::with).with(ranges)
     }
 
-    /// The cost of each stage for `images`, and the pixels of each level over all of them.
-    pub(super) fn costs(&self, images: usize, config: &Config) -> (Vec<Cost>, Vec<usize>) {
-        let ([width, height], channels) = (config.image_size, config.channels());
-        let (stem, mut dims) = self.backbone.stem.cost([images, height, width, 3]);
-        let (mut costs, mut pixels) = (vec![stem], Vec::new());
-        for (groups, blocks) in self.groups() {
-            let carried = pixels.iter().sum::<usize>() * channels;
-            for block in blocks {
-                let (mut cost, output) = block.cost(dims);
-                cost.output += (carried * size_of::<f32>()) as u64;
-                costs.push(cost);
-                dims = output;
-            }
-            if let Some((_, is_last)) = self.lateral(groups) {
-                let rows = map_of(dims).iter().product::<usize>();
-                let (x, level) = (rows * dims[3], rows * channels);
-                let cost = Cost::new(format!("level {}", pixels.len()), carried + level + if is_last { 0 } else { x });
-                costs.push(cost.saves(level + rows).scratch(level, 2 * (x + level)).multiplies((x * channels) as f64));
-                pixels.push(rows);
-            }
-        }
-        let (all, fine) = (pixels.iter().sum::<usize>() * channels, pixels[0] * channels);
-        let cost = Cost::new("pyramid", all + pixels[0]).saves(fine + RAY_CODE * pixels[0]);
-        costs.push(self.smooth.add_cost(cost.scratch(all + 4 * fine, 2 * all + 5 * fine), pixels[0]));
-        (costs, pixels)
-    }
-
     /// Each count of groups from none to four, with the blocks of the last of them.
-    fn groups(&self) -> impl Iterator<Item = (usize, &[crate::resnet::Block])> {
+    fn groups(&self) -> impl Iterator<Item = (usize, &[Block])> {
         std::iter::once(&[][..]).chain(self.backbone.groups.iter().map(Vec::as_slice)).enumerate()
     }
 
-    /// The level that follows `groups`, if one does, and whether it is the coarsest.
-    fn lateral(&self, groups: usize) -> Option<(&Lateral, bool)> {
-        let level = self.laterals.iter().position(|lateral| lateral.groups == groups)?;
-        Some((&self.laterals[level], level + 1 == self.levels()))
+    /// The stage that makes the level that follows `groups`, if one does.
+    fn lateral(&self, groups: usize) -> Option<Stage<'_>> {
+        let index = self.laterals.iter().position(|lateral| lateral.groups == groups)?;
+        let (lateral, is_coarsest) = (&self.laterals[index], index + 1 == self.levels());
+        let forward = move |mut levels: Bundle, pass| {
+            let x = levels.pop::<4>();
+            let level = lateral.norm.forward(lateral.linear.forward(flatten(x.clone()), pass), pass);
+            let levels = levels.with(unflatten(level, map_of(x.dims())));
+            if is_coarsest { levels } else { levels.with(x) }
+        };
+        Some(Stage::new(forward).named(format!("level {index}")))
     }
 }

@@ -1,10 +1,16 @@
-//! Joins a hand-written backward pass to Burn's autodiff graph.
+//! Joins an op's own backward pass to Burn's autodiff graph.
+//!
+//! Burn's `Tensor` refuses autodiff on the device that [traces](crate::trace) shapes, though its backends allow it. So
+//! tensors go on and off the graph here, and nowhere else.
 
-use std::fmt;
+use std::{
+    fmt,
+    sync::{OnceLock, mpsc},
+};
 
 use burn::{
     backend::{
-        Autodiff, AutodiffBackend, Backend, BackendTensor, DispatchAutodiffContext, DispatchKindConversion,
+        Autodiff, AutodiffBackend, Backend, BackendTensor, Capture, DispatchAutodiffContext, DispatchKindConversion,
         DispatchTensor, DispatchTensorKind, Flex,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
@@ -16,10 +22,33 @@ use burn::{
     tensor::{DType, GradientCheckpointingStrategy, Shape, Tensor},
 };
 
-use crate::{Bundle, Pass};
+use crate::{Bundle, Pass, trace};
 
 /// The most inputs of one node. Burn fixes the count at compile time, so the unused places are filled.
 const INPUTS: usize = 16;
+const RECORDING: DispatchAutodiffContext = DispatchAutodiffContext::Enabled(GradientCheckpointingStrategy::Disabled);
+
+/// Evaluates `$body` with `$tensor` as a `BackendTensor<$backend>`.
+macro_rules! with_backend {
+    ($kind:expr, |$tensor:ident: $backend:ident| $body:expr) => {
+        match $kind {
+            DispatchTensorKind::Flex($tensor) => {
+                type $backend = Flex;
+                $body
+            }
+            #[cfg(feature = "gpu")]
+            DispatchTensorKind::Cube($tensor) => {
+                type $backend = burn_cubecl::Cube;
+                $body
+            }
+            DispatchTensorKind::Capture($tensor) => {
+                type $backend = Capture;
+                $body
+            }
+            _ => unsupported(),
+        }
+    };
+}
 
 /// One differentiable op in the making:
 ///
@@ -47,24 +76,27 @@ impl Node {
     pub(crate) fn input<const D: usize>(&mut self, tensor: Tensor<D>) -> Tensor<D> {
         assert!(self.edges.len() < INPUTS, "an op or a bundle has more than {INPUTS} tensors");
         let tensor = tensor.into_dispatch();
-        let edge = match &tensor.kind {
-            DispatchTensorKind::Autodiff(inner) => match &**inner {
-                DispatchTensorKind::Flex(BackendTensor::Autodiff(x)) => x.is_tracked().then(|| x.node()),
-                #[cfg(feature = "gpu")]
-                DispatchTensorKind::Cube(BackendTensor::Autodiff(x)) => x.is_tracked().then(|| x.node()),
-                _ => unsupported(),
-            },
-            _ => None,
-        };
         self.context = self.context.merge(tensor.autodiff);
+        let (plain, edge) = match tensor.kind {
+            DispatchTensorKind::Autodiff(inner) => with_backend!(*inner, |tensor: B| {
+                let edge = tensor.as_autodiff().is_tracked().then(|| tensor.as_autodiff().node());
+                (dispatched::<B>(BackendTensor::Float(tensor.autodiff_inner())), edge)
+            }),
+            kind => (DispatchTensor { kind, ..tensor }, None),
+        };
         self.records |= edge.is_some();
         self.edges.push(edge);
-        Tensor::from_dispatch(tensor).without_autodiff()
+        Tensor::from_dispatch(plain)
     }
 
     /// Whether the backward pass will run, and so whether anything is worth keeping for it.
     pub(crate) fn records(&self) -> bool {
         self.records
+    }
+
+    /// Whether any input so far wants its gradient.
+    pub(crate) fn has_tracked_input(&self) -> bool {
+        self.edges.iter().any(Option::is_some)
     }
 
     /// Ends the op. `backward` gets the output's gradient and returns one gradient for each input, in order.
@@ -81,29 +113,113 @@ impl Node {
         Tensor::from_dispatch(self.register(output.into_dispatch(), step))
     }
 
-    fn register(self, output: DispatchTensor, step: Step) -> DispatchTensor {
-        let scalar = || Autodiff::<Flex>::from_inner(FlexTensor::zeros(Shape::new([1]), DType::F32));
-        // A leaf in the last place keeps the node on the graph even if only its parameters want a gradient.
-        let (untracked, anchor) = (scalar(), scalar().require_grad());
-        let mut edges = self.edges.into_iter();
-        let edges = std::array::from_fn(|place| match place {
-            INPUTS => anchor.node(),
-            _ => edges.next().flatten().unwrap_or_else(|| untracked.node()),
+    /// Ends an op whose input `x` is also read by later ops, as at the fork of a residual connection. They must take
+    /// the `x` that is returned beside the output. `backward` then gets their gradient too, and can add to it in place,
+    /// where Burn would make a second tensor and sum the two.
+    pub(crate) fn output_beside<const D: usize>(
+        self,
+        output: Tensor<D>,
+        x: Tensor<D>,
+        backward: impl FnOnce(Tensor<D>, Option<Tensor<D>>) -> Bundle + Send + 'static,
+    ) -> (Tensor<D>, Tensor<D>) {
+        let (hand_over, handed_over) = mpsc::sync_channel(1);
+        let output = self.output(output, move |gradient| backward(gradient, handed_over.try_recv().ok()));
+        // As a child of the output, this node has its turn first.
+        let mut child = Self::new(Pass::Evaluate);
+        drop(child.input(output.clone()));
+        let x = child.output(x, move |gradient| {
+            _ = hand_over.send(gradient);
+            Bundle::default()
         });
-        let kind = match output.kind {
-            DispatchTensorKind::Flex(output) => DispatchTensorKind::Flex(step.register(edges, output)),
-            #[cfg(feature = "gpu")]
-            DispatchTensorKind::Cube(output) => DispatchTensorKind::Cube(step.register(edges, output)),
-            _ => unsupported(),
-        };
-        let autodiff = match self.context {
-            DispatchAutodiffContext::Disabled => {
-                DispatchAutodiffContext::Enabled(GradientCheckpointingStrategy::Disabled)
-            }
-            context => context,
-        };
-        DispatchTensor { kind: DispatchTensorKind::Autodiff(Box::new(kind)), autodiff }
+        (output, x)
     }
+
+    /// Ends a graph whose last tensors are this node's inputs.
+    pub(crate) fn into_root(mut self) -> Root {
+        // Burn's backward pass starts from ones. This node hands on the real gradients in their place.
+        let (seed, seeded) = mpsc::sync_channel(1);
+        let step = Step(Box::new(move |_| seeded.recv().expect("`Root::backward` sends the gradients first")));
+        let output = step.register::<Flex>(self.filled_edges(), BackendTensor::Float(scalar()));
+        Root { output, seed }
+    }
+
+    fn register(mut self, output: DispatchTensor, step: Step) -> DispatchTensor {
+        let edges = self.filled_edges();
+        let context = if self.context == DispatchAutodiffContext::Disabled { RECORDING } else { self.context };
+        on_graph(with_backend!(output.kind, |output: B| dispatched::<B>(step.register::<B>(edges, output))), context)
+    }
+
+    fn filled_edges(&mut self) -> [NodeGuard; INPUTS + 1] {
+        static FILLER: OnceLock<BackendTensor<Flex>> = OnceLock::new();
+        let filler = FILLER.get_or_init(|| BackendTensor::Autodiff(Autodiff::<Flex>::from_inner(scalar())));
+        // A leaf in the last place keeps the node on the graph even if only its parameters want a gradient.
+        let anchor = (!self.has_tracked_input()).then(|| Autodiff::<Flex>::from_inner(scalar()).require_grad().node());
+        self.edges.resize_with(INPUTS, || None);
+        let mut edges = self.edges.drain(..).chain([anchor]);
+        std::array::from_fn(|_| edges.next().flatten().unwrap_or_else(|| filler.as_autodiff().node()))
+    }
+}
+
+/// The end of a graph.
+pub(crate) struct Root {
+    output: BackendTensor<Flex>,
+    seed: mpsc::SyncSender<Bundle>,
+}
+
+impl Root {
+    /// Runs the graph's backward pass from `gradients`, one for each of the root's inputs, and returns those of `leaves`.
+    pub(crate) fn backward(self, gradients: Bundle, leaves: Bundle) -> Bundle {
+        self.seed.send(gradients).expect("the root's step holds the receiver");
+        let mut found = self.output.autodiff().backward();
+        let gradient = |leaf: Tensor<1>| {
+            let DispatchTensorKind::Autodiff(leaf) = leaf.into_dispatch().kind else { unreachable!("it is a leaf") };
+            with_backend!(*leaf, |leaf: B| match leaf.as_autodiff().grad_remove(&mut found) {
+                Some(gradient) => Tensor::from_dispatch(dispatched::<B>(BackendTensor::Float(gradient))),
+                None => Tensor::<1>::from_dispatch(dispatched::<B>(BackendTensor::Float(leaf.autodiff_inner())))
+                    .zeros_like(),
+            })
+        };
+        leaves.into_tensors().map(gradient).collect()
+    }
+}
+
+/// The plain `tensor` as the start of a graph that wants its gradient.
+pub(crate) fn leaf<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    lifted(tensor, true)
+}
+
+/// The plain `tensor` as a constant on the graph. Burn's own layers take that for a sign that they are training.
+pub(crate) fn constant<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    lifted(tensor, false)
+}
+
+/// `tensor` off the graph.
+pub(crate) fn plain<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    Node::new(Pass::Evaluate).input(tensor)
+}
+
+fn lifted<const D: usize>(tensor: Tensor<D>, tracked: bool) -> Tensor<D> {
+    let tensor = with_backend!(plain(tensor).into_dispatch().kind, |tensor: B| {
+        let tensor = Autodiff::<B>::from_inner(tensor.float());
+        dispatched::<B>(BackendTensor::Autodiff(if tracked { tensor.require_grad() } else { tensor }))
+    });
+    Tensor::from_dispatch(on_graph(tensor, RECORDING))
+}
+
+fn on_graph(tensor: DispatchTensor, context: DispatchAutodiffContext) -> DispatchTensor {
+    DispatchTensor { kind: DispatchTensorKind::Autodiff(Box::new(tensor.kind)), autodiff: context }
+}
+
+fn dispatched<B: Backend>(tensor: BackendTensor<B>) -> DispatchTensor
+where
+    DispatchTensor: DispatchKindConversion<B>,
+{
+    <DispatchTensor as DispatchKindConversion<B>>::from_backend(tensor)
+}
+
+/// For nodes that only give the graph its shape. It is on the CPU, so that it costs a GPU no launch.
+fn scalar() -> FlexTensor {
+    FlexTensor::zeros(Shape::new([1]), DType::F32)
 }
 
 pub(super) fn unsupported() -> ! {
@@ -129,20 +245,23 @@ where
     type State = ();
 
     fn backward(self, ops: Ops<(), { INPUTS + 1 }>, found: &mut Gradients, _: &mut Checkpointer) {
-        let gradient = <DispatchTensor as DispatchKindConversion<B>>::from_backend(BackendTensor::Float(
-            found.consume::<B>(&ops.node),
-        ));
-        for (parent, gradient) in ops.parents.into_iter().zip((self.0)(gradient).0) {
+        let gradients = (self.0)(dispatched::<B>(BackendTensor::Float(found.consume::<B>(&ops.node))));
+        trace::notice_drops();
+        for (parent, gradient) in ops.parents.into_iter().zip(gradients.into_tensors()) {
             if let Some(parent) = parent {
-                let gradient = <DispatchTensor as DispatchKindConversion<B>>::try_into_backend(gradient);
-                found.register::<B>(parent.id, gradient.expect("gradients are plain and stay on their device").float());
+                add_gradient(found, parent.id, gradient.into_dispatch());
             }
         }
+        trace::notice_drops();
     }
+}
+
+fn add_gradient(found: &mut Gradients, node: burn::backend::autodiff::NodeId, gradient: DispatchTensor) {
+    with_backend!(gradient.kind, |gradient: B| found.register::<B>(node, gradient.float()));
 }
 
 impl fmt::Debug for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a fused op's backward pass")
+        f.write_str("an op's backward pass")
     }
 }

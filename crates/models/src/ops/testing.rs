@@ -71,19 +71,20 @@ pub(crate) fn assert_finite_differences<const D: usize>(
     let (output, tape) = crate::Stage::new(|inputs, _| function(&inputs)).record(inputs.clone());
     let upstream = random(99, output.get::<D>(0).dims(), &Device::flex());
     let (weights, gradients) = (Host::of(&upstream), tape.backward(upstream.into()));
-    for (input, gradient) in gradients.0.into_iter().enumerate() {
+    for (input, gradient) in gradients.into_tensors().enumerate() {
         let loss = |index: usize, change: f32| -> f64 {
-            let (mut inputs, mut values) =
-                (inputs.clone(), Host::new::<1>(Tensor::from_dispatch(inputs.0[input].clone())));
+            let mut tensors: Vec<_> = inputs.tensors().cloned().collect();
+            let mut values = Host::of(&tensors[input]);
             values[index] += change;
-            inputs.0[input] = values.into_tensor::<1>().into_dispatch();
+            tensors[input] = values.into_tensor();
+            let inputs = tensors.into_iter().collect();
             Host::new(function(&inputs))
                 .iter()
                 .zip(&weights[..])
                 .map(|(&y, &weight)| f64::from(y) * f64::from(weight))
                 .sum()
         };
-        let gradient = Host::new::<1>(Tensor::from_dispatch(gradient));
+        let gradient = Host::new(gradient);
         let bound = 0.01 * gradient.iter().fold(0.0f32, |largest, value| largest.max(value.abs()));
         assert!(bound > 0.0, "input {input} has no gradient");
         for (index, found) in gradient.iter().enumerate() {

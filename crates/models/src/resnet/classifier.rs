@@ -6,8 +6,8 @@ use burn::tensor::{Device, Int, Tensor, TensorData, activation::log_softmax};
 
 use super::{Backbone, Config};
 use crate::{
-    Bundle, Cost, Params, Pass, Result, Stage,
-    ops::{Linear, Node, upload},
+    Bundle, Cost, Kernels, Params, Result, Stage, Tracer,
+    ops::{Linear, pool, upload_with},
     weights::{self, Source},
 };
 
@@ -25,7 +25,7 @@ impl Classifier {
     /// Declares the model; [`Classifier::load`] gives it weights. It trains with live BatchNorm.
     pub fn new(config: Config) -> Self {
         let mut params = Params::default();
-        let backbone = Backbone::new(&mut params, "", config.architecture);
+        let backbone = Backbone::new(&mut params, "", config.architecture, 4);
         let head = Linear::new(&mut params, "fc", config.architecture.channels(3), config.class_count);
         Self { config, params, backbone, head, live_norm: true }
     }
@@ -80,16 +80,11 @@ impl Classifier {
 
     /// The stages from `images`, each the RGB bytes of a square of the configured size, to logits `[count, classes]`.
     pub fn stages<'a>(&'a self, images: Vec<&'a [u8]>, device: &'a Device) -> Vec<Stage<'a>> {
-        let live = |pass: Pass| self.live_norm && pass.trains();
-        let stem = Stage::new(move |_, pass| {
-            let images = upload(self.config.normalise(&images, [self.config.image_size; 2]), device);
-            self.backbone.stem.forward(images, live(pass), pass)
-        });
-        let blocks = self.backbone.groups.iter().flatten();
-        let blocks =
-            blocks.map(|block| Stage::new(move |mut x: Bundle, pass| block.forward(x.pop(), live(pass), pass)));
-        let head = Stage::new(|mut x: Bundle, pass| self.head.forward(average(x.pop(), pass), pass));
-        [stem].into_iter().chain(blocks).chain([head]).collect()
+        let (count, size) = (images.len(), self.config.image_size);
+        let images = move || upload_with([count, size, size, 3], device, || self.config.normalise(&images, [size; 2]));
+        let blocks = self.backbone.groups.iter().flatten().map(|block| block.stage(self.live_norm));
+        let head = Stage::new(|mut x: Bundle, pass| self.head.forward(pool::average(x.pop(), pass), pass));
+        [self.backbone.stem(images, self.live_norm)].into_iter().chain(blocks).chain([head.named("head")]).collect()
     }
 
     /// The stage from logits to the sum of their cross-entropies with `labels`, divided by `divisor`.
@@ -100,34 +95,21 @@ impl Classifier {
                 Tensor::<2, Int>::from_data(TensorData::new(labels.clone(), [labels.len(), 1]), &logits.device());
             log_softmax(logits, 1).gather(1, labels).sum() / -divisor
         })
+        .named("loss")
     }
 
-    /// The cost of each of [`Classifier::stages`] and then of [`Classifier::loss`], for `count` images.
+    /// The cost of each of [`Classifier::stages`] and then of [`Classifier::loss`], for `count` images on the CPU.
     pub fn costs(&self, count: usize) -> Vec<Cost> {
-        let (stem, mut dims) = self.backbone.stem.cost([count, self.config.image_size, self.config.image_size, 3]);
-        let mut costs = vec![stem];
-        for block in self.backbone.groups.iter().flatten() {
-            let (cost, output) = block.cost(dims);
-            costs.push(cost);
-            dims = output;
-        }
-        let (features, logits) = (count * dims[3], count * self.config.class_count);
-        let head =
-            Cost::new("head", logits).saves(features).scratch(features, features + dims.iter().product::<usize>());
-        costs.push(head.multiplies((logits * dims[3]) as f64));
-        costs.push(Cost::new("loss", 1).saves(4 * logits).scratch(2 * logits, 4 * logits));
-        costs
+        self.costs_on(count, Kernels::Cpu)
     }
-}
 
-/// Global average pooling, `[count, height, width, channels]` to `[count, channels]`. Its gradient stays a view until
-/// the block before reads it, where Burn's own would be built from a tensor of ones.
-fn average(x: Tensor<4>, pass: Pass) -> Tensor<2> {
-    let mut node = Node::new(pass);
-    let x = node.input(x);
-    let dims @ [count, height, width, channels] = x.dims();
-    let mean = x.reshape([count, height * width, channels]).mean_dim(1).reshape([count, channels]);
-    node.output(mean, move |gradient| {
-        (gradient / (height * width) as f32).reshape([count, 1, 1, channels]).expand(dims).into()
-    })
+    /// The same on `kernels`.
+    pub fn costs_on(&self, count: usize, kernels: Kernels) -> Vec<Cost> {
+        let tracer = Tracer::new(kernels);
+        tracer.costs(|| {
+            let mut stages = self.stages(vec![&[]; count], tracer.device());
+            stages.push(Self::loss(vec![0; count], 1.0));
+            stages
+        })
+    }
 }

@@ -5,10 +5,11 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
-use burn::tensor::Device;
+use burn::tensor::{Device, Tensor};
 use half::{bf16, f16};
 use pytorch_reader::PytorchReader;
 use safetensors::{
@@ -83,16 +84,36 @@ impl WeightsFile {
 
     /// Gives `param` the value of the tensor `name`.
     pub fn load(&mut self, name: &str, param: &Param, device: &Device) -> Result<()> {
-        let mut values = self.read(name, &file_shape(param))?;
-        if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
-            transpose_each(&mut values, inputs, height * width);
+        let mut parts = param.blocks();
+        if parts.len() > 1 && self.reads_whole_tensors() {
+            if Kernels::of(device) == Kernels::Cpu {
+                let cause =
+                    format!("`{name}` can only be read whole from this format, which the budget does not allow");
+                return Err(Error::invalid(&self.path, cause, "convert it to .safetensors, or raise --memory"));
+            }
+            parts = std::iter::once(0..param.elements()).collect();
         }
-        param.set(values, device);
-        Ok(())
+        for part in parts {
+            let mut values = self.read_part(name, &file_shape(param), part.clone())?;
+            if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
+                transpose_each(&mut values, inputs, height * width);
+            }
+            param.set_block(part, values, device);
+        }
+        param.check()
+    }
+
+    fn reads_whole_tensors(&self) -> bool {
+        matches!(self.content, Content::Pytorch(_))
     }
 
     /// The elements of the tensor `name`, which must have `shape`, converted to f32.
     pub fn read(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        self.read_part(name, shape, 0..shape.iter().product())
+    }
+
+    /// Some of those elements. They must be all if the file [reads whole tensors](Self::reads_whole_tensors).
+    fn read_part(&mut self, name: &str, shape: &[usize], part: Range<usize>) -> Result<Vec<f32>> {
         let unfit =
             |cause: String| Error::invalid(&self.path, cause, "use the weights that belong to this config.json");
         match self.shape(name) {
@@ -100,11 +121,12 @@ impl WeightsFile {
             Some(found) if found != shape => return Err(unfit(format!("`{name}` has shape {found:?}, not {shape:?}"))),
             Some(_) => {}
         }
-        let count = shape.iter().product();
+        let count = part.len();
         let values = match &mut self.content {
             Content::Safetensors { file, start, tensors } => {
                 let info = tensors.info(name).expect("its shape was found");
-                let start = SeekFrom::Start(*start + info.data_offsets.0 as u64);
+                let start =
+                    SeekFrom::Start(*start + (info.data_offsets.0 + part.start * info.dtype.bitsize() / 8) as u64);
                 file.seek(start).and_then(|_| convert(file, info.dtype, count))
             }
             Content::Pytorch(reader) => {
@@ -163,23 +185,39 @@ pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) ->
     write(&(header.len() as u64).to_le_bytes())?;
     write(&header)?;
     for param in params {
-        let (value, count) = (param.value::<1>(), param.elements());
-        // Whole filters, so that each piece can be reordered alone.
-        let filter = if param.is_filters() { count / param.shape()[0] } else { 1 };
-        let piece = PIECE.next_multiple_of(filter);
-        for start in (0..count).step_by(piece) {
-            let range = start..count.min(start + piece);
-            let mut values = match ops::kernels(&value) {
-                Kernels::Cpu => Host::of(&value)[range].to_vec(),
-                Kernels::Gpu => ops::read(value.clone().slice(range))?,
-            };
-            if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
-                transpose_each(&mut values, height * width, inputs);
-            }
-            write(bytemuck::cast_slice(&values))?;
-        }
+        for_each_piece(param, |values| write(bytemuck::cast_slice(values)))?;
     }
     file.sync_all().map_err(Error::io(path))
+}
+
+/// Shows `each` the elements of `param` in PyTorch's layout, a bounded piece at a time.
+pub(super) fn for_each_piece(param: &Param, mut each: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
+    for block in param.blocks() {
+        let value = param.block(block);
+        param.check()?;
+        for_each_piece_of(param, &value, &mut each)?;
+    }
+    Ok(())
+}
+
+/// The same for one block of `param`.
+fn for_each_piece_of(param: &Param, value: &Tensor<1>, mut each: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
+    let [count] = value.dims();
+    // Whole filters, so that each piece can be reordered alone.
+    let filter = if param.is_filters() { param.elements() / param.shape()[0] } else { 1 };
+    let piece = PIECE.next_multiple_of(filter);
+    for start in (0..count).step_by(piece) {
+        let range = start..count.min(start + piece);
+        let mut values = match ops::kernels(value) {
+            Kernels::Cpu => Host::of(value)[range].to_vec(),
+            Kernels::Gpu => ops::read(value.clone().slice(range))?,
+        };
+        if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
+            transpose_each(&mut values, height * width, inputs);
+        }
+        each(&values)?;
+    }
+    Ok(())
 }
 
 /// Writes a small JSON file of a model, and syncs it to the disk.

@@ -21,6 +21,9 @@ pub(super) struct RunFlags {
     /// The budget, such as 4GiB: resident memory on the CPU, device memory on a GPU [default: 90% of what is free]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Bytes>,
+    /// A folder on a disk, for tensors that do not fit the budget. It is slower, and wears an SSD
+    #[arg(long, value_name = "DIR")]
+    spill: Option<PathBuf>,
     /// auto, cpu, wgpu, cuda or cuda:N
     #[arg(long)]
     device: Option<DeviceChoice>,
@@ -98,6 +101,7 @@ pub(super) fn settings(run: &RunFlags, train: &TrainFlags) -> Settings {
     let defaults = Settings::default();
     Settings {
         memory: run.memory,
+        spill: run.spill.clone(),
         device: run.device.unwrap_or(defaults.device),
         threads: run.threads,
         batch_size: run.batch_size.unwrap_or(defaults.batch_size),

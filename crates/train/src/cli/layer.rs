@@ -116,6 +116,10 @@ impl Layer {
         self.0.get(name)?.first()
     }
 
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.0.insert(name.into(), vec![value.into()]);
     }

@@ -63,7 +63,9 @@ impl<T: Recipe> Request<T> {
                 other => other,
             });
             given = resumed(given, saved?, &out)?;
-        } else if resume && given.names().all(|name| ["out", "resume", "memory", "device", "threads"].contains(&name)) {
+        } else if resume
+            && given.names().all(|name| ["out", "resume", "memory", "spill", "device", "threads"].contains(&name))
+        {
             let remedy = "check --out; if that run was stopped before its first step, repeat its whole command";
             return Err(FileError::invalid(&out, "it holds no run to resume", remedy).into());
         } else if resume {
@@ -133,6 +135,10 @@ fn resumed(given: Layer, mut saved: Layer, folder: &Path) -> Result<Layer> {
     let is_free = |name: &&str| CHANGEABLE.contains(name) || ["out", "resume", "config"].contains(name);
     if let Some(new) = given.names().find(|name| !is_free(name) && given.has(name) && !saved.has(name)) {
         return Err(cannot_resume(folder, format!("it was started without --{}", new.replace('_', "-"))));
+    }
+    // A new budget says anew whether the disk may be used.
+    if given.has("memory") {
+        saved.remove("spill");
     }
     // No flag turns it off, and leaving it out is the way past a bad sample.
     saved.set("strict", "false");

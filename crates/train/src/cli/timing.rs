@@ -44,6 +44,7 @@ impl Estimate {
     pub(super) fn measure(trainer: &Trainer, task: &impl Task, plan: &Plan, outlook: &Outlook) -> Result<Self> {
         let (settings, outline) = (&trainer.settings, task.outline());
         let optimizer = Optimizer::new(settings.optimizer, task.params());
+        let plan = &trainer.opened(plan.clone())?;
         let loading = load(trainer, task, plan, &optimizer)?;
         let [first, later] = time_steps(trainer, task, plan, &optimizer, outlook)?;
         let (epochs, more) = (outlook.steps / outlook.steps_per_epoch, outlook.steps % outlook.steps_per_epoch);
@@ -63,7 +64,7 @@ impl Estimate {
             Some(every) => outlook.steps.div_ceil(every) as f64,
             None => ((steps + evaluations) / CHECKPOINT_INTERVAL.as_secs_f64()).ceil(),
         };
-        let checkpoint_in_models = 1.0 + plan.breakdown.optimizer.0 as f64 / plan.breakdown.weights.0.max(1) as f64;
+        let checkpoint_in_models = 1.0 + optimizer.moments_per_weight() as f64;
         let saving = time_export(task)? * (models + checkpoints * checkpoint_in_models);
         Ok(Self { steps, evaluations, files: loading + saving, timed_steps: 1 + later.count })
     }
@@ -86,8 +87,9 @@ fn load(trainer: &Trainer, task: &impl Task, plan: &Plan, optimizer: &Optimizer)
     let device = trainer.hardware.device();
     system::settle();
     trainer.hardware.confine(plan.planned_bytes.0);
+    plan.house(task.params(), &optimizer.state, device);
     task.load(trainer.settings.seed, device)?;
-    task.params().unload();
+    plan.house(task.params(), &optimizer.state, device);
     let began = Instant::now();
     task.load(trainer.settings.seed, device)?;
     optimizer.state.initialise(0, device);

@@ -1,9 +1,9 @@
 //! What the planner assumes of each backend: its fixed overhead, and what makes a step slow there.
 
 use lowburn_data::Bytes;
-use lowburn_models::{Hardware, Kernels, Limits};
+use lowburn_models::{Cost, Hardware, Kernels, Limits};
 
-use super::chain::Prices;
+use super::{Placement, chain::Prices};
 use crate::system;
 
 /// The program's own pages, the small allocations and the report. Tests hold it against the measured peak.
@@ -27,7 +27,21 @@ pub(crate) struct Backend {
     pub(crate) prices: Prices,
     /// Reading one weight and adding to its gradient once, which every micro-batch pays, in floating-point operations.
     pub(crate) weight_price: f64,
+    /// Where tensors can be besides the device.
+    pub(crate) tier: Option<TierTerms>,
+    /// Set once the parameters have their homes, which a later plan must keep.
+    pub(crate) placement: Option<Placement>,
     gpu: Option<Limits>,
+}
+
+/// The slower tier, as numbers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TierTerms {
+    /// Moving a byte one way, in floating-point operations.
+    pub(crate) price: f64,
+    pub(crate) is_disk: bool,
+    /// The most that it may hold.
+    pub(crate) room: Bytes,
 }
 
 impl Backend {
@@ -39,17 +53,47 @@ impl Backend {
             largest_buffer: u64::MAX,
             prices: Prices { stage: 2e7, parked_byte: None },
             weight_price: 150.0,
+            tier: None,
+            placement: None,
             gpu: None,
         };
-        // A small card, by its data sheet: 3 TFLOPS, 200 GB/s, 2 GB/s to the host and back, 1 ms of launches a stage.
+        // A small card, by its data sheet: 3 TFLOPS, 200 GB/s, 1 ms of launches a stage.
         hardware.limits().map_or(cpu, |limits| Self {
             host_overhead: cpu.host_overhead + GPU_DRIVER,
             largest_buffer: limits.largest_buffer,
-            prices: Prices { stage: 3e9, parked_byte: Some(3000.0) },
+            prices: Prices { stage: 3e9, parked_byte: None },
             weight_price: 400.0,
             gpu: Some(limits),
             ..cpu
         })
+    }
+
+    /// With a folder on a disk of 1 GB/s as the slower tier. Its space is checked once the plan is made.
+    pub(crate) fn with_disk(self) -> Self {
+        let price = if self.gpu.is_some() { 4000.0 } else { 150.0 };
+        self.with_tier(TierTerms { price, is_disk: true, room: Bytes(u64::MAX) })
+    }
+
+    /// On a GPU, with `room` of the host's memory as the slower tier, at 2 GB/s.
+    pub(crate) fn with_host(self, room: Bytes) -> Self {
+        self.gpu.map_or(self, |_| self.with_tier(TierTerms { price: 1500.0, is_disk: false, room }))
+    }
+
+    fn with_tier(self, tier: TierTerms) -> Self {
+        Self { tier: Some(tier), prices: Prices { parked_byte: Some(2.0 * tier.price), ..self.prices }, ..self }
+    }
+
+    pub(crate) fn spills(&self) -> bool {
+        self.tier.is_some_and(|tier| tier.is_disk)
+    }
+
+    /// Whether each tensor of `costs` fits in one buffer.
+    pub(super) fn holds(&self, costs: &[Cost]) -> bool {
+        costs.iter().all(|cost| cost.largest <= self.largest_buffer)
+    }
+
+    pub(super) fn has_room_away(&self, bytes: u64) -> bool {
+        bytes <= self.tier.map_or(0, |tier| tier.room.0)
     }
 
     /// What the budget pays for besides tensors, when those of `stages` stages peak at `activations`.

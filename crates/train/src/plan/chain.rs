@@ -16,8 +16,17 @@ const MOST_POINTS: usize = 96;
 pub(crate) struct Prices {
     /// Running any stage once.
     pub(crate) stage: f64,
-    /// Sending a byte to the host and back; `None` where the host is the device.
+    /// Sending a byte to the slower tier and back; `None` where there is none.
     pub(crate) parked_byte: Option<f64>,
+}
+
+impl Prices {
+    /// Only the stages' own work counts.
+    pub(super) const FREE: Self = Self { stage: 0.0, parked_byte: None };
+
+    pub(super) fn without_parking(self) -> Self {
+        Self { parked_byte: None, ..self }
+    }
 }
 
 /// One instruction for the [executor](crate::step), which has a current bundle, a stack of held ones and a stack of
@@ -30,7 +39,7 @@ pub(crate) enum Action {
     Record(usize),
     /// Drops the current bundle, pops the tape of this stage and runs it.
     Backward(usize),
-    /// Pushes the current bundle; a copy on the host if `parked`.
+    /// Pushes the current bundle; into the slower tier if `parked`.
     Hold { parked: bool },
     /// Pops a held bundle, and makes it the current one.
     Restore,
@@ -40,6 +49,8 @@ pub(crate) enum Action {
 pub(crate) struct Point {
     pub(crate) peak: u64,
     pub(crate) time: f64,
+    /// The bytes that go to the slower tier, all together.
+    pub(crate) parked: u64,
     choice: Choice,
 }
 
@@ -56,7 +67,7 @@ pub(crate) struct Chain<'a> {
     spans: Vec<Vec<Point>>,
 }
 
-fn input(costs: &[Cost], stage: usize) -> u64 {
+pub(super) fn input(costs: &[Cost], stage: usize) -> u64 {
     stage.checked_sub(1).map_or(0, |before| costs[before].output)
 }
 
@@ -83,14 +94,22 @@ pub(crate) fn keep_all_peak(costs: &[Cost]) -> u64 {
     })
 }
 
-/// The fastest actions that stay within `limit`, or the leanest if none do.
-pub(crate) fn schedule(costs: &[Cost], prices: Prices, limit: u64) -> Vec<Action> {
+/// The actions that record each of `stages` once.
+pub(super) fn keep_all(stages: usize) -> Vec<Action> {
+    (0..stages).map(Action::Record).chain((0..stages).rev().map(Action::Backward)).collect()
+}
+
+/// The fastest actions that stay within `limit`, if any do.
+pub(crate) fn schedule(costs: &[Cost], prices: Prices, limit: u64) -> Option<Vec<Action>> {
     if keep_all_peak(costs) <= limit {
-        return (0..costs.len()).map(Action::Record).chain((0..costs.len()).rev().map(Action::Backward)).collect();
+        return Some(keep_all(costs.len()));
     }
-    let (chain, mut actions) = (Chain::solve(costs, prices), Vec::new());
-    chain.unroll(0, costs.len() - 1, limit.max(chain.points()[0].peak), &mut actions);
-    actions
+    let chain = Chain::solve(costs, prices);
+    (chain.points()[0].peak <= limit).then(|| {
+        let mut actions = Vec::new();
+        chain.unroll(0, costs.len() - 1, limit, &mut actions);
+        actions
+    })
 }
 
 impl<'a> Chain<'a> {
@@ -117,13 +136,15 @@ impl<'a> Chain<'a> {
         let (costs, held) = (self.costs, input(self.costs, first));
         let run = |stage: usize| costs[stage].work + prices.stage;
         // A backward pass is two products for each one of the forward pass.
-        let own = Point { peak: own_peak(costs, first, last), time: 3.0 * run(first), choice: Choice::Record };
+        let own =
+            Point { peak: own_peak(costs, first, last), time: 3.0 * run(first), parked: 0, choice: Choice::Record };
         if first == last {
             return vec![own];
         }
         let then = |later: &Point| Point {
             peak: own.peak.max(held + costs[first].saved + later.peak),
             time: own.time + later.time,
+            parked: later.parked,
             ..own
         };
         let mut points: Vec<Point> = self.span(first + 1, last).iter().map(then).collect();
@@ -131,7 +152,7 @@ impl<'a> Chain<'a> {
         for parked in [false, true] {
             let Some(price) = (if parked { prices.parked_byte } else { Some(0.0) }) else { continue };
             let kept = if parked { 0 } else { held };
-            let mut ahead = Point { peak: 0, time: price * held as f64, ..own };
+            let mut ahead = Point { peak: 0, time: price * held as f64, parked: held - kept, ..own };
             for to in first + 1..=last {
                 let inputs = input(costs, to - 1) + if to - 1 == first { 0 } else { kept };
                 ahead.peak = ahead.peak.max(inputs + forward(&costs[to - 1]) + costs[last].output);
@@ -169,7 +190,8 @@ impl<'a> Chain<'a> {
 fn combine(ahead: Point, kept: u64, mut later: &[Point], mut earlier: &[Point], points: &mut Vec<Point>) {
     loop {
         let peak = ahead.peak.max(kept + later[0].peak).max(earlier[0].peak);
-        points.push(Point { peak, time: ahead.time + later[0].time + earlier[0].time, ..ahead });
+        let time = ahead.time + later[0].time + earlier[0].time;
+        points.push(Point { peak, time, parked: ahead.parked + later[0].parked + earlier[0].parked, ..ahead });
         match (later.get(1), earlier.get(1)) {
             (None, None) => return,
             (Some(next), other) if other.is_none_or(|other| kept + next.peak <= other.peak) => later = &later[1..],
@@ -243,11 +265,12 @@ mod tests {
             let prices = Prices { stage: 0.0, parked_byte: parks.then_some(0.01) };
             let chain = Chain::solve(&costs, prices);
             for point in chain.points() {
-                let (peak, work) = simulate(&costs, &schedule(&costs, prices, point.peak));
+                let (peak, work) = simulate(&costs, &schedule(&costs, prices, point.peak).unwrap());
                 prop_assert!(peak <= point.peak && work <= point.time + 1e-6, "{peak} and {work} for {point:?}");
             }
             let (leanest, fastest) = (chain.points()[0], chain.points()[chain.points().len() - 1]);
-            prop_assert_eq!(simulate(&costs, &schedule(&costs, prices, 0)).0, leanest.peak);
+            prop_assert_eq!(simulate(&costs, &schedule(&costs, prices, leanest.peak).unwrap()).0, leanest.peak);
+            prop_assert!(schedule(&costs, prices, leanest.peak - 1).is_none());
             prop_assert_eq!(fastest.peak, keep_all_peak(&costs));
             prop_assert!(inference_peak(&costs) <= leanest.peak);
         }
@@ -256,7 +279,7 @@ mod tests {
     #[test]
     fn recomputation_nests_when_the_boundaries_alone_are_too_many() {
         let costs = vec![Cost::new("", 1).multiplies(1.0); 12];
-        let actions = schedule(&costs, Prices { stage: 0.0, parked_byte: None }, 4 * 5);
+        let actions = schedule(&costs, Prices::FREE, 4 * 5).unwrap();
         assert!(simulate(&costs, &actions).0 <= 4 * 5);
         let runs = |stage| actions.iter().filter(|&&action| action == Action::Forward(stage)).count();
         assert!((0..costs.len()).any(|stage| runs(stage) > 1), "{actions:?}");

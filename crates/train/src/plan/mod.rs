@@ -1,20 +1,35 @@
 //! The planner: a pure function from a task's shapes, the settings and the backend to the fastest schedule that fits.
+//!
+//! [`costs`] traces the stages. [`search`] weighs the levers against each other: smaller micro-batches, recomputation
+//! ([`chain`]), slices of a batch whose samples meet ([`sweeps`]) and a slower tier ([`placement`]). The winner becomes
+//! a [`Plan`] for the user and a [`Schedule`] for the step executor.
 
 mod backend;
 mod chain;
+mod costs;
+mod placement;
+mod schedule;
+mod search;
+mod sweeps;
 mod table;
+
+use std::sync::Arc;
 
 pub(crate) use backend::Backend;
 pub(crate) use chain::Action;
-use chain::Chain;
+use costs::Costs;
+pub(crate) use costs::trace;
 use lowburn_data::{Allowance, Bytes};
-use lowburn_models::{Cost, Kernels, Param, Params};
+use lowburn_models::{Cost, Kernels, execution::Tier};
+pub use placement::Holdings;
+pub(crate) use placement::Placement;
+use schedule::Schedule;
+use search::{Candidate, Search};
 use serde::Serialize;
+pub(crate) use sweeps::{Sweeps, Unit};
 
-use crate::{Task, optimizer::Optimizer};
+use crate::{Outline, Result, Task, optimizer::Optimizer};
 
-/// Schedules this close to the fastest count as equally fast, and the leanest of them is taken.
-const AS_FAST: f64 = 1.01;
 /// What decoding may use at once, unless one sample alone needs more.
 const DECODING: Bytes = Bytes::mib(48);
 const MOST_DECODERS: usize = 8;
@@ -41,6 +56,15 @@ pub struct Plan {
     pub breakdown: Breakdown,
     /// On a GPU, the host memory that the run takes outside the budget.
     pub host_bytes: Option<Bytes>,
+    /// What is kept in the slower tier: the host's memory beside a GPU, or the disk with `--spill`.
+    pub offloaded: Holdings,
+    /// With `--spill`, the disk space that the run takes.
+    pub spill_bytes: Option<Bytes>,
+    /// With `--spill`, a bound on the bytes that a step writes.
+    pub spill_written_bytes: Option<Bytes>,
+    /// For a job that does not fit without `--spill`, the smallest budget with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub minimum_with_spill_bytes: Option<Bytes>,
     /// The stages that run more than once, in order.
     pub recomputed: Vec<String>,
     /// The estimated time of a step, over that with unlimited memory.
@@ -51,9 +75,14 @@ pub struct Plan {
     pub(crate) backend: Backend,
     #[serde(skip)]
     pub(crate) allowance: Allowance,
-    /// What the tensors of one micro-batch may take, by the stages' own costs.
     #[serde(skip)]
-    limit: u64,
+    pub(crate) schedule: Schedule,
+    /// The trainer opens it before anything is loaded.
+    #[serde(skip)]
+    pub(crate) tier: Option<Tier>,
+    /// Why the task's stages cannot be planned at all.
+    #[serde(skip)]
+    pub(crate) fault: Option<String>,
 }
 
 /// Where the planned memory goes.
@@ -91,14 +120,6 @@ impl Breakdown {
     }
 }
 
-/// One way to run a step.
-#[derive(Clone, Copy)]
-struct Candidate {
-    micro_batch: usize,
-    peak: u64,
-    time: f64,
-}
-
 impl Plan {
     /// Plans training if there is an `optimizer`, else forward passes alone.
     pub(crate) fn new(
@@ -108,140 +129,106 @@ impl Plan {
         budget: Bytes,
         backend: Backend,
     ) -> Self {
-        let (outline, params) = (task.outline(), task.params());
+        let outline = task.outline();
         let batch_size = batch_size.min(outline.samples.max(1).try_into().unwrap_or(usize::MAX));
-        let allowance = Allowance::new(backend.threads.min(MOST_DECODERS), batch_size, DECODING);
+        let decoders = backend.threads.min(MOST_DECODERS);
+        // With the CPU spilling, a second batch of samples would cost more than the wait for it does.
+        let ahead =
+            if backend.spills() && backend.kernels == Kernels::Cpu { decoders.min(batch_size) } else { batch_size };
+        let allowance = Allowance::new(decoders, ahead, DECODING);
         let data = outline.resident_bytes
             + allowance.bytes(outline.sample_bytes, outline.scratch_bytes)
             + outline.sample_bytes * batch_size;
-        let on_host = backend.kernels == Kernels::Cpu;
-        let size = |params: &Params| params.iter().map(|param| backend.footprint(bytes(param))).sum::<Bytes>();
-        let fixed = Breakdown {
-            overhead: Bytes(0),
-            weights: size(params),
-            gradients: optimizer.map_or(Bytes(0), |_| size(params)),
-            optimizer: optimizer.map_or(Bytes(0), |optimizer| size(&optimizer.state)),
-            data: if on_host { data } else { Bytes(0) },
-            activations: Bytes(0),
-        };
-        // A PyTorch checkpoint is read a whole tensor at a time, beside its converted copy. In training the gradients,
-        // which do not exist yet, leave room for that.
-        let loading = if optimizer.is_none() && on_host { largest(params) } else { Bytes(0) };
-        // Indexing had the room of all tensors.
-        let tensors = fixed.weights + fixed.gradients + fixed.optimizer;
-        let indexing = Bytes(if on_host { outline.indexing_bytes.0.saturating_sub(tensors.0) } else { 0 });
-        let costs = |count: usize| task.costs(&vec![outline.largest_size; count], backend.kernels);
-        let stages = costs(1).len();
-        let breakdown = |candidate: &Candidate| Breakdown {
-            overhead: backend.overhead(candidate.peak, stages),
-            activations: Bytes(candidate.peak).max(loading).max(indexing),
-            ..fixed
-        };
+        let moments = optimizer.map(Optimizer::moments_per_weight);
+        let costs = Costs::new(backend.kernels, backend.tier.map_or(0.0, |tier| tier.price));
+        let search = Search { task, outline: &outline, moments, batch_size, data, budget, backend, costs };
+        Self::from_search(&search, allowance)
+    }
 
-        let holds_weights = largest(params).0 <= backend.largest_buffer;
-        let splits = outline.independent || optimizer.is_none();
-        let pass = backend.weight_price * (fixed.weights.0 / 4) as f64;
-        let mut candidates = Vec::new();
-        for micro_batch in micro_batches(batch_size).take(if splits { usize::MAX } else { 1 }) {
-            let (costs, passes) = (costs(micro_batch), batch_size.div_ceil(micro_batch) as f64);
-            let candidate = |peak, time: f64| {
-                // A tensor that no buffer can hold fits no budget.
-                let peak = if holds_weights && backend.holds(&costs) { peak } else { u64::MAX };
-                Candidate { micro_batch, peak, time: time * batch_size as f64 / micro_batch as f64 + passes * pass }
-            };
-            if optimizer.is_some() {
-                let chain = Chain::solve(&costs, backend.prices);
-                candidates.extend(chain.points().iter().map(|point| candidate(point.peak, point.time)));
-            } else {
-                let time = costs.iter().map(|cost| cost.work + backend.prices.stage).sum();
-                candidates.push(candidate(chain::inference_peak(&costs), time));
-            }
-        }
-
-        let least_time =
-            |fits: &dyn Fn(&&Candidate) -> bool| candidates.iter().filter(fits).map(|c| c.time).reduce(f64::min);
-        let fits = |candidate: &&Candidate| breakdown(candidate).total() <= budget;
-        let leanest = candidates.iter().min_by_key(|candidate| candidate.peak).expect("a task has stages");
-        let chosen = least_time(&fits).and_then(|fastest| {
-            candidates
-                .iter()
-                .filter(fits)
-                .filter(|c| c.time <= fastest * AS_FAST)
-                .min_by_key(|candidate| candidate.peak)
-        });
-        // The last candidate of a size recomputes nothing, which is worth its memory where there is room.
-        let keep_all = |chosen: &Candidate| candidates.iter().rfind(|other| other.micro_batch == chosen.micro_batch);
-        let best = chosen.and_then(keep_all).filter(fits).or(chosen).unwrap_or(leanest);
-
-        let costs = costs(best.micro_batch);
-        let actions = if optimizer.is_some() { chain::schedule(&costs, backend.prices, best.peak) } else { Vec::new() };
-        let again = costs.iter().enumerate().filter(|(stage, _)| actions.contains(&Action::Forward(*stage)));
-        let mut advice = outline.advice;
-        if optimizer.is_some_and(|optimizer| size(&optimizer.state) > fixed.weights) {
-            advice.push("--optimizer sgd".into());
-        }
+    fn from_search<T: Task>(search: &Search<T>, allowance: Allowance) -> Self {
+        let found = search.run();
+        let best = found.chosen.unwrap_or(found.leanest);
+        let schedule = search.schedule(&best);
+        let fault = costs::fault(&schedule.worst);
+        let breakdown = search.breakdown(&best.route, &best.placed);
+        let offloaded = Holdings { activations: Bytes(best.route.parked), ..best.placed.away };
+        let spills = search.backend.spills();
         Self {
-            fits: chosen.is_some(),
-            budget_bytes: budget,
-            planned_bytes: breakdown(best).total(),
-            minimum_bytes: Bytes(breakdown(leanest).total().0.checked_next_multiple_of(1 << 20).unwrap_or(u64::MAX)),
-            batch_size,
-            micro_batch: best.micro_batch,
-            breakdown: breakdown(best),
-            host_bytes: (!on_host).then(|| {
-                // The samples on their way to the device: a float for each byte at most.
-                let inputs = outline.sample_bytes * best.micro_batch * size_of::<f32>() + outline.staging_bytes;
-                let running = inputs + largest(params) * 2 + parked(&costs, &actions);
-                backend.host_overhead + data + running.max(outline.indexing_bytes)
-            }),
-            recomputed: again.map(|(_, cost)| cost.name.clone()).collect(),
-            relative_time: best.time / least_time(&|_| true).unwrap_or(best.time),
-            advice,
-            backend,
+            fits: found.chosen.is_some() && fault.is_none(),
+            budget_bytes: search.budget,
+            planned_bytes: breakdown.total(),
+            minimum_bytes: Bytes(found.leanest.total.0.checked_next_multiple_of(1 << 20).unwrap_or(u64::MAX)),
+            batch_size: search.batch_size,
+            micro_batch: best.route.micro_batch,
+            breakdown,
+            host_bytes: search.host_bytes(&best, &schedule.worst, if spills { Bytes(0) } else { offloaded.total() }),
+            offloaded,
+            spill_bytes: spills.then(|| offloaded.total()),
+            spill_written_bytes: spills.then(|| search.written(&best, &schedule)),
+            minimum_with_spill_bytes: None,
+            recomputed: if search.moments.is_some() { schedule.recomputed() } else { Vec::new() },
+            relative_time: (best.time / found.least_time).max(1.0),
+            advice: advice(search.outline, search.moments),
+            backend: search.backend,
             allowance,
-            limit: best.peak,
+            schedule,
+            tier: None,
+            fault,
         }
     }
 
     /// Takes a plan that was made for less than `budget` as the plan for `budget`.
     pub(crate) fn under(self, budget: Bytes) -> Self {
-        Self { fits: self.fits || self.planned_bytes <= budget, budget_bytes: budget, ..self }
+        let fits = self.fault.is_none() && (self.fits || self.planned_bytes <= budget);
+        Self { fits, budget_bytes: budget, ..self }
     }
 
-    /// How many of the samples of `sizes` to run next, and how. Samples below the worst case leave room, which goes
-    /// to larger micro-batches and to less recomputation.
-    pub(crate) fn next_micro_batch(&self, task: &impl Task, sizes: &[usize]) -> (usize, Vec<Action>) {
-        let costs = |count: usize| task.costs(&sizes[..count], self.backend.kernels);
-        let has_room = |costs: &[Cost]| self.backend.holds(costs) && chain::keep_all_peak(costs) <= self.limit;
-        let least = self.micro_batch.min(sizes.len());
-        let more: Vec<usize> = (least + 1..=sizes.len()).collect();
-        let count = least + more.partition_point(|&count| has_room(&costs(count)));
-        (count, chain::schedule(&costs(count), self.backend.prices, self.limit))
+    /// Fails if the slower tier has. What was computed since the last check is then not to be trusted.
+    pub(crate) fn check_tier(&self) -> Result<()> {
+        Ok(self.tier.as_ref().map_or(Ok(()), Tier::check)?)
     }
 }
 
-impl Backend {
-    fn holds(&self, costs: &[Cost]) -> bool {
-        costs.iter().all(|cost| cost.largest <= self.largest_buffer)
+impl<T: Task> Search<'_, T> {
+    fn schedule(&self, Candidate { route, placed, .. }: &Candidate) -> Schedule {
+        Schedule {
+            placement: placed.placement,
+            sweeps: route.sweep.map(|sweep| self.batched(placed.placement).schedule(sweep.waiting, sweep.parks)),
+            micro_batch: route.micro_batch,
+            limit: route.limit,
+            backend: self.backend,
+            outline: Arc::new(self.outline.clone()),
+            costs: self.costs.clone(),
+            worst: self.worst_costs(route.micro_batch, placed.placement),
+        }
+    }
+
+    /// Beside a GPU, what the host needs, of which `offloaded` is the slower tier.
+    fn host_bytes(&self, best: &Candidate, costs: &[Cost], offloaded: Bytes) -> Option<Bytes> {
+        // The samples on their way to the device: a float for each byte at most.
+        let inputs = self.outline.sample_bytes * best.route.micro_batch * size_of::<f32>() + self.outline.staging_bytes;
+        let largest = self.task.params().iter().map(|param| placement::bytes(param.elements())).max();
+        // A bundle that is being read from the slower tier, and one that is being written.
+        let bundle = Bytes(costs.iter().map(|cost| cost.output).max().filter(|_| best.route.parked > 0).unwrap_or(0));
+        let running = inputs + largest.unwrap_or_default() * 2 + bundle * 2 + offloaded;
+        let all = self.backend.host_overhead + self.data + running.max(self.outline.indexing_bytes);
+        (self.backend.kernels != Kernels::Cpu).then_some(all)
+    }
+
+    /// A bound on the bytes that one step writes to the slower tier.
+    fn written(&self, best: &Candidate, schedule: &Schedule) -> Bytes {
+        let passes = self.batch_size.div_ceil(best.route.micro_batch);
+        let gradients: u64 = schedule.worst.iter().flat_map(|cost| &cost.traced).map(|traced| traced.written).sum();
+        let activations = match &schedule.sweeps {
+            Some(sweeps) if sweeps.parks => Bytes(self.batched(schedule.placement).written(&sweeps.actions)),
+            _ => Bytes(best.route.parked) * passes,
+        };
+        let [_, update] = best.placed.update_traffic();
+        Bytes(gradients) * passes * usize::from(self.moments.is_some()) + activations + Bytes(update)
     }
 }
 
-/// The sizes that cut `batch` into nearly equal parts, largest first.
-fn micro_batches(batch: usize) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(batch), move |&size| (size > 1).then(|| batch.div_ceil(batch.div_ceil(size - 1))))
-}
-
-fn bytes(param: &Param) -> Bytes {
-    Bytes(size_of::<f32>() as u64) * param.elements()
-}
-
-fn largest(params: &Params) -> Bytes {
-    params.iter().map(bytes).max().unwrap_or_default()
-}
-
-/// A bound on the bytes that wait on the host at one time.
-fn parked(costs: &[Cost], actions: &[Action]) -> Bytes {
-    let is_parked =
-        |stage| actions.windows(2).any(|pair| pair == [Action::Hold { parked: true }, Action::Forward(stage)]);
-    (1..costs.len()).filter(|&stage| is_parked(stage)).map(|stage| Bytes(costs[stage - 1].output)).sum()
+fn advice(outline: &Outline, moments: Option<usize>) -> Vec<String> {
+    let optimizer = moments.is_some_and(|moments| moments > 1).then(|| "--optimizer sgd".into());
+    outline.advice.iter().cloned().chain(optimizer).collect()
 }

@@ -22,8 +22,14 @@ impl fmt::Display for Plan {
         if let Some(host) = self.host_bytes {
             writeln!(f, "  {:<12}{host:>10}  outside the budget", "host")?;
         }
+        self.write_offloaded(f)?;
         match self.batch_size.div_ceil(self.micro_batch) {
             1 => writeln!(f, "  batch       {} at once", self.batch_size)?,
+            slices if self.schedule.sweeps.is_some() => writeln!(
+                f,
+                "  batch       {}, in up to {slices} slices of {} that meet where the model needs them to",
+                self.batch_size, self.micro_batch
+            )?,
             parts => writeln!(f, "  batch       {}, in up to {parts} parts of {}", self.batch_size, self.micro_batch)?,
         }
         match &self.recomputed[..] {
@@ -36,10 +42,31 @@ impl fmt::Display for Plan {
 }
 
 impl Plan {
+    /// What goes to the slower tier.
+    fn write_offloaded(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = self.offloaded.lines().into_iter().filter(|(_, bytes)| bytes.0 > 0);
+        let held = held.map(|(name, bytes)| format!("{name} {bytes}")).collect::<Vec<_>>().join(", ");
+        match self.spill_written_bytes {
+            Some(_) if held.is_empty() => writeln!(f, "  on disk     nothing; the job fits without --spill"),
+            Some(written) => {
+                writeln!(f, "  {:<12}{:>10}  {held}", "on disk", self.offloaded.total())?;
+                writeln!(f, "  {:<12}{written:>10}  in each step, at most", "written")
+            }
+            None if held.is_empty() => Ok(()),
+            None => writeln!(f, "  {:<12}{:>10}  of that: {held}", "on the host", self.offloaded.total()),
+        }
+    }
+
+    /// What `--spill` would do for a job that was refused without it.
+    fn offer_of_spill(&self) -> String {
+        let lower = self.minimum_with_spill_bytes.filter(|&minimum| minimum < self.minimum_bytes);
+        lower.map(|minimum| format!(". With --spill DIR, which uses the disk, it is {minimum}")).unwrap_or_default()
+    }
+
     /// Why the job was refused, and what to do.
     pub(crate) fn refusal(&self) -> String {
         let advice: String = self.advice.iter().map(|advice| format!("\n  {advice}")).collect();
-        if self.limit == u64::MAX {
+        if self.schedule.limit == u64::MAX {
             let largest = lowburn_data::Bytes(self.backend.largest_buffer);
             return format!(
                 "one tensor is over this device's limit of {largest}, at any budget; try{advice}\n  --device cpu"
@@ -48,8 +75,9 @@ impl Plan {
         let (budget, minimum) = (self.budget_bytes, self.minimum_bytes);
         let lower = if advice.is_empty() { advice } else { format!(". To lower it, try{advice}") };
         format!(
-            "the job does not fit in {budget}: the minimum is {minimum}, so --memory {} will do{lower}",
-            exactly(minimum)
+            "the job does not fit in {budget}: the minimum is {minimum}, so --memory {} will do{}{lower}",
+            exactly(minimum),
+            self.offer_of_spill()
         )
     }
 }

@@ -33,8 +33,19 @@ const RESULTS: [&str; 2] = ["summary.json", REPORT];
 const OURS: [&str; 8] =
     [CONFIG, logs::METRICS, logs::SKIPPED, logs::EVENTS, "model", "checkpoint", RESULTS[0], RESULTS[1]];
 /// Settings that `--resume` may change. The paths may too, since the data is known by its fingerprint.
-pub(crate) const CHANGEABLE: [&str; 10] =
-    ["memory", "device", "threads", "epochs", "max_steps", "checkpoint_every", "strict", "data", "val", "labels"];
+pub(crate) const CHANGEABLE: [&str; 11] = [
+    "memory",
+    "spill",
+    "device",
+    "threads",
+    "epochs",
+    "max_steps",
+    "checkpoint_every",
+    "strict",
+    "data",
+    "val",
+    "labels",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Opening {

@@ -17,8 +17,16 @@ pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
 #[cfg(feature = "cli")]
 pub(crate) use os::keeping_nohup;
-pub(crate) use os::{rename, sync_folder};
+pub(crate) use os::{rename, sync_folder, volume};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+/// The file system that a folder is on.
+pub(crate) struct Volume {
+    /// What this user may still write.
+    pub(crate) free: Bytes,
+    /// Whether its files are kept in memory, as on tmpfs.
+    pub(crate) is_memory: bool,
+}
 
 /// The most memory that this process has had resident.
 pub(crate) fn peak_memory() -> Bytes {

@@ -119,6 +119,23 @@ pub(super) fn peak_memory() -> Bytes {
     if cfg!(target_vendor = "apple") { Bytes(peak) } else { Bytes::kib(peak) }
 }
 
+#[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+pub(crate) fn volume(folder: &Path) -> io::Result<super::Volume> {
+    /// Linux's numbers for tmpfs and ramfs.
+    const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+    let folder = File::open(folder)?;
+    // SAFETY: `statfs` is plain numbers, the pointer is to one, and the descriptor is open.
+    let (result, found) = unsafe {
+        let mut found: libc::statfs = std::mem::zeroed();
+        (libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(&folder), &mut found), found)
+    };
+    if result != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let free = Bytes((found.f_bavail as u64).saturating_mul(found.f_bsize as u64));
+    Ok(super::Volume { free, is_memory: IN_MEMORY.contains(&(found.f_type as u32)) })
+}
+
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }

@@ -59,6 +59,22 @@ pub(super) fn peak_memory() -> Bytes {
     Bytes(counters.PeakWorkingSetSize as u64)
 }
 
+/// Windows has no file system in memory of its own, and another maker's passes for a disk.
+pub(crate) fn volume(folder: &Path) -> io::Result<super::Volume> {
+    use std::os::windows::ffi::OsStrExt;
+
+    use windows_sys::Win32::Storage::FileSystem::GetDiskFreeSpaceExW;
+
+    // A network share's name must end in a separator.
+    let name: Vec<u16> = folder.join("").as_os_str().encode_wide().chain([0]).collect();
+    let mut free = 0;
+    // SAFETY: the name ends in a zero, and the other pointers are to a number or are null.
+    match unsafe { GetDiskFreeSpaceExW(name.as_ptr(), &mut free, ptr::null_mut(), ptr::null_mut()) } {
+        0 => Err(io::Error::last_os_error()),
+        _ => Ok(super::Volume { free: Bytes(free), is_memory: false }),
+    }
+}
+
 /// Virus scanners and indexers hold new files open for a moment, which blocks a rename, so this tries for a while.
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     for _ in 0..50 {

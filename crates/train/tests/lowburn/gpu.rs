@@ -2,7 +2,7 @@
 
 use crate::{
     harness::{MIB, Sandbox, relative_error},
-    promises::{AMPLE, Case, Job, number},
+    promises::{AMPLE, Case, Job, assert_same_step, number},
 };
 
 /// After one step of SGD with neither decay nor clipping, its momentum is the gradient.
@@ -45,14 +45,25 @@ pub fn it_matches_the_cpu_holds_its_plan_and_resumes<C: Case>(more: &str) {
     assert_near(&job, ["tight", "ample"], 1, 1e-4);
     let [lean, full] = ["tight", "ample"].map(|run| job.here.checkpoint(run, 1, "optimizer"));
     assert!(relative_error(&lean, &full) < 1e-4, "the gradients differ by {}", relative_error(&lean, &full));
+    assert!(number(&job.summary("tight")["plan"]["offloaded"]["weights"]) > 0, "the host holds no weights");
     let [lean, full] = ["tight", "ample"].map(|run| planned_peak(&job, run));
     assert!(lean < full, "the smallest budget took {lean}, an ample one {full}");
 
+    // From the same first step, after which no gain is zero any more.
+    let spill = job.here.spill();
+    let spilled =
+        format!("--device wgpu {spill} --memory {}B", job.minimum(&format!("{more} {SGD} --device wgpu {spill}")));
+    job.here.copy(&job.here.path("ample"), "spilled");
+    train(&format!("{spilled} --max-steps 2 --resume --out spilled"));
+    train(&format!("{AMPLE} --device wgpu --max-steps 2 --resume --out ample"));
+    assert_same_step(&job, "spilled", 2);
+    planned_peak(&job, "spilled");
+
     // Each run goes on from the other's device.
     train(&format!("{tight} --max-steps {STEPS} --resume --out cpu")).says("Resuming after step 1");
-    train(&format!("{AMPLE} --max-steps 2 --resume --out ample")).says("Resuming after step 1");
-    assert_eq!(job.summary("ample")["device"], "cpu");
-    assert_near(&job, ["cpu", "ample"], 2, 1e-2);
+    train(&format!("{AMPLE} --max-steps 2 --resume --out tight")).says("Resuming after step 1");
+    assert_eq!(job.summary("tight")["device"], "cpu");
+    assert_near(&job, ["cpu", "tight"], 2, 1e-2);
     planned_peak(&job, "cpu");
     let peaks = job.here.curve("cpu", "peak_bytes");
     assert!(peaks[STEPS - 1] <= peaks[2] + (8 * MIB) as f64, "the peak grew: {peaks:?}");

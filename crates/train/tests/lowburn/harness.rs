@@ -33,12 +33,15 @@ pub fn quoted(path: &Path) -> String {
 /// A working folder and a cache that no other test sees. Paths in commands are relative to it.
 pub struct Sandbox {
     folder: tempfile::TempDir,
+    /// Beside the build, since the system's temporary folder may be in memory.
+    spill: tempfile::TempDir,
     variables: Vec<(String, String)>,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() }
+        let spill = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { folder: tempfile::tempdir().unwrap(), spill, variables: Vec::new() }
     }
 
     /// Sets an environment variable for every command.
@@ -49,6 +52,15 @@ impl Sandbox {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    pub fn spill_folder(&self) -> &Path {
+        self.spill.path()
+    }
+
+    /// The flag that allows a run to use the disk.
+    pub fn spill(&self) -> String {
+        format!("--spill {}", quoted(self.spill_folder()))
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -231,6 +243,19 @@ impl Outcome {
 }
 
 pub type Tensors = BTreeMap<String, Vec<f32>>;
+
+/// The second promise's bound, on each tensor by itself. One that is zero but for rounding is held against the others.
+#[track_caller]
+pub fn assert_same_tensors(actual: &Tensors, expected: &Tensors) {
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    let whole = norm(&mut expected.values().flatten().copied());
+    assert!(whole > 0.0 && actual.keys().eq(expected.keys()), "there is nothing to compare with");
+    for (name, expected) in expected {
+        let error = norm(&mut actual[name].iter().zip(expected).map(|(a, e)| a - e));
+        let own = norm(&mut expected.iter().copied());
+        assert!(error <= 1e-4 * own + 1e-7 * whole, "{name} differs by {error}, of {own} and of {whole} in all");
+    }
+}
 
 /// The L2 norm of the difference over that of `expected`, across all of its tensors.
 #[track_caller]

@@ -3,6 +3,7 @@
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod harness;
+mod library;
 mod promises;
 
 #[cfg(feature = "image")]
@@ -20,6 +21,8 @@ mod report;
 #[cfg(feature = "image")]
 mod runs;
 #[cfg(feature = "text")]
+mod spill;
+#[cfg(feature = "text")]
 mod text;
 
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
@@ -35,4 +38,4 @@ mod warnings;
 
 /// For the tests that call the trainer in this process.
 #[global_allocator]
-static ALLOCATOR: lowburn_train::Allocator = lowburn_train::Allocator;
+static ALLOCATOR: library::counting::Counting = library::counting::Counting;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::harness::{MIB, Sandbox, relative_error};
+use crate::harness::{MIB, Sandbox, assert_same_tensors};
 
 /// A budget under which nothing is split or recomputed.
 pub const AMPLE: &str = "--memory 16GiB";
@@ -16,6 +16,8 @@ pub trait Case {
     /// The usable samples. Not a multiple of the batch, and more than one batch.
     const SAMPLES: u64;
     const BATCH: u64;
+    /// Flags that make the activations outweigh a block of weights, so that even `--spill` has to split the batch.
+    const LARGER: &str = "";
 
     /// Writes the data into `here`, and returns the flags that name it and choose the model.
     fn prepare(here: &Sandbox) -> String;
@@ -77,25 +79,46 @@ pub fn the_budget_holds<C: Case>() {
     }
 }
 
+/// Flags under which SGD's momentum is a plain sum of gradients.
+pub const PLAIN_SGD: &str = "--optimizer sgd --weight-decay 0 --clip 0 --schedule constant --lr 0.05";
+
+/// That `run` and `ample` have the same gradients and running statistics after `step`, and that these are not zeros.
+#[track_caller]
+pub fn assert_same_step(job: &Job, run: &str, step: u64) {
+    let both = |part| [run, "ample"].map(|run| job.here.checkpoint(run, step, part));
+    let [found, ample] = both("optimizer");
+    let zeros = ample.values().filter(|values| values.iter().all(|&value| value == 0.0)).count();
+    assert!(zeros <= ample.len() / 10, "{zeros} of {} gradients are zero, so they show nothing", ample.len());
+    assert_same_tensors(&found, &ample);
+    let [found, ample] = both("weights");
+    for name in ample.keys().filter(|name| name.contains("running_")) {
+        assert!(found[name] == ample[name], "{run}: {name} differs");
+    }
+    let [found, ample] = [run, "ample"].map(|run| job.here.curve(run, "loss")[step as usize - 1]);
+    assert!((found - ample).abs() < 1e-5 * ample.abs(), "{run}: the loss is {found}, not {ample}");
+}
+
+/// It compares the second step, since gains that start at zero leave most gradients of the first at zero.
 pub fn the_budget_never_changes_the_result<C: Case>() {
     let job = Job::of::<C>();
-    // After one step of SGD with neither decay nor clipping, its momentum is the gradient.
-    let step = "--optimizer sgd --weight-decay 0 --clip 0 --max-steps 1 --no-eval";
-    job.here.run(&job.train(&format!("{step} --memory {}B --out tight", job.minimum(step)))).ok();
-    job.here.run(&job.train(&format!("{step} {AMPLE} --out ample"))).ok();
+    let (here, settings) = (&job.here, format!("{PLAIN_SGD} {} --no-eval", C::LARGER));
+    here.run(&job.train(&format!("{settings} {AMPLE} --max-steps 1 --out ample"))).ok();
+    ["tight", "spilled"].into_iter().for_each(|run| here.copy(&here.path("ample"), run));
+    let second = format!("{settings} --max-steps 2 --resume");
+    here.run(&job.train(&format!("{second} {AMPLE} --out ample"))).ok();
 
     let schedule = |run| ["micro_batch", "recomputed"].map(|key| job.summary(run)["plan"][key].clone());
-    assert_ne!(schedule("tight"), schedule("ample"), "the case is too small to show anything");
-    let both = |part| ["tight", "ample"].map(|run| job.here.checkpoint(run, 1, part));
-    let [tight, ample] = both("optimizer");
-    let error = relative_error(&tight, &ample);
-    assert!(error < 1e-4, "the gradients differ by {error}");
-    let [tight, ample] = both("weights");
-    for name in ample.keys().filter(|name| name.contains("running_")) {
-        assert!(tight[name] == ample[name], "{name} differs");
+    for (run, tier) in [("tight", String::new()), ("spilled", here.spill())] {
+        let minimum = job.minimum(&format!("{settings} {tier}"));
+        let peak = here.peak(&job.train(&format!("{second} {tier} --memory {minimum}B")), run);
+        assert!(peak <= minimum, "{run}: a peak of {peak} in {minimum}");
+        assert_ne!(schedule(run), schedule("ample"), "the case is too small to show anything");
+        assert_same_step(&job, run, 2);
     }
-    let [tight, ample] = ["tight", "ample"].map(|run| job.here.curve(run, "loss")[0]);
-    assert!((tight - ample).abs() < 1e-5 * ample.abs(), "the loss is {tight} and {ample}");
+    let plan = &job.summary("spilled")["plan"];
+    assert!(number(&plan["spill_bytes"]) > 0 && number(&plan["micro_batch"]) < C::BATCH, "{plan}");
+    here.run(&job.train(&format!("{settings} {AMPLE} --max-steps 3 --resume --out spilled"))).ok().says("after step 2");
+    assert!(job.summary("spilled")["plan"]["spill_bytes"].is_null());
 }
 
 pub fn it_knows_beforehand<C: Case>() {

@@ -9,7 +9,8 @@ mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{dropout::Mask, kernel};
+use super::{Node, dropout::Mask, kernel};
+use crate::Pass;
 
 /// The classes of distance that MPNet learns a bias for.
 pub(crate) const BUCKETS: usize = 32;
@@ -30,12 +31,22 @@ pub(crate) struct Attention {
 
 impl Attention {
     /// Takes the queries, keys and values. They and the result are `[tokens, heads * size]`.
-    pub(crate) fn apply(&self, inputs: &[Tensor<2>; 3]) -> Tensor<2> {
+    pub(crate) fn forward(self, inputs: [Tensor<2>; 3], pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let inputs = inputs.map(|input| node.input(input));
+        let plain = Self { bias: self.bias.map(|bias| node.input(bias)), ..self };
+        node.output(plain.apply(&inputs), move |gradient| {
+            let (gradients, of_bias) = plain.backward(inputs, gradient);
+            gradients.into_iter().chain(of_bias).collect()
+        })
+    }
+
+    fn apply(&self, inputs: &[Tensor<2>; 3]) -> Tensor<2> {
         kernel!(inputs[0], attend(self, inputs.clone()))
     }
 
     /// The gradients of the queries, keys and values, and that of the bias if there is one.
-    pub(crate) fn backward(&self, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
+    fn backward(&self, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
         kernel!(gradient, gradients(self, inputs, gradient))
     }
 }
@@ -46,6 +57,50 @@ fn bucket(query: usize, key: usize) -> usize {
     let distance = query.abs_diff(key);
     let rank = if distance < 8 { distance } else { (2 + (distance * distance).ilog2() as usize).min(BUCKETS / 2 - 1) };
     if key > query { rank + BUCKETS / 2 } else { rank }
+}
+
+mod shapes {
+    use super::{Attention, BUCKETS, Tensor};
+    use crate::{
+        Kernels,
+        trace::{self, Call},
+    };
+
+    /// What a pass holds beside its `results`: on a GPU that many matrices of `scores`, and on the CPU the results
+    /// once more, a head at a time.
+    fn temporaries(
+        attention: &Attention,
+        [tokens, width]: [usize; 2],
+        results: usize,
+        scores: usize,
+    ) -> Vec<Tensor<1>> {
+        let longest = attention.mask.packing.spans().iter().map(|span| span.len()).max().unwrap_or(0);
+        let (count, elements) = match trace::kernels() {
+            Kernels::Cpu => (results, tokens * width),
+            Kernels::Gpu => (scores, tokens * attention.heads * longest),
+        };
+        (0..count).map(|_| Call::default().makes([elements])).collect()
+    }
+
+    pub(super) fn attend(attention: &Attention, [queries, keys, values]: [Tensor<2>; 3]) -> Tensor<2> {
+        let dims = queries.dims();
+        let pairs: usize = attention.mask.packing.spans().iter().map(|span| span.len().pow(2)).sum();
+        let _temporaries = temporaries(attention, dims, 1, 1);
+        Call::reading(&queries).and(&keys).and(&values).multiplies(2 * pairs * dims[1]).makes(dims)
+    }
+
+    pub(super) fn gradients(
+        attention: &Attention,
+        inputs: [Tensor<2>; 3],
+        gradient: Tensor<2>,
+    ) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
+        let dims = gradient.dims();
+        let _temporaries = temporaries(attention, dims, 3, 2);
+        let of_bias =
+            |bias: &Tensor<2>| Call::reading(bias).scratch(dims[0] * attention.heads * BUCKETS).makes(bias.dims());
+        let gradients = inputs.each_ref().map(|input| Call::reading(input).and(&gradient).makes(dims));
+        (gradients, attention.bias.as_ref().map(of_bias))
+    }
 }
 
 #[cfg(test)]

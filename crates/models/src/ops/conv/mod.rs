@@ -10,7 +10,8 @@ mod winograd;
 
 use burn::tensor::Tensor;
 
-use super::{dispatch, norm::Norm};
+use super::{Node, dispatch, maps::Maps, norm::Norm};
+use crate::{Bundle, Init, Param, Params, Pass};
 
 /// A square filter that is padded by half its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,60 @@ impl Window {
     pub(crate) fn output(self, [count, height, width, _]: [usize; 4], channels: usize) -> [usize; 4] {
         let side = |input: usize| (input + 2 * self.padding() - self.size) / self.stride + 1;
         [count, side(height), side(width), channels]
+    }
+}
+
+/// A convolution with no bias. Its backward pass keeps its input and nothing else.
+#[derive(Clone, Debug)]
+pub(crate) struct Conv {
+    pub(crate) filters: Param,
+    pub(crate) window: Window,
+}
+
+impl Conv {
+    /// Declares `{name}.weight`.
+    pub(crate) fn new(
+        params: &mut Params,
+        name: &str,
+        [inputs, outputs]: [usize; 2],
+        window: Window,
+        init: Init,
+    ) -> Self {
+        let shape = [outputs, window.size, window.size, inputs];
+        Self { filters: params.filters(format!("{name}.weight"), shape, init), window }
+    }
+
+    pub(crate) fn forward(&self, x: impl Into<Maps>, pass: Pass) -> Tensor<4> {
+        let mut node = Node::new(pass);
+        let (output, _, backward) = self.start(&mut node, x.into());
+        node.output(output, move |gradient| backward(gradient, None))
+    }
+
+    /// As [`Conv::forward`], at a fork: it also returns `x`, for the other ops that read it.
+    pub(crate) fn branch(&self, x: Maps, pass: Pass) -> (Tensor<4>, Maps) {
+        let mut node = Node::new(pass);
+        let (output, x, backward) = self.start(&mut node, x);
+        let (output, values) = node.output_beside(output, x.values, backward);
+        (output, Maps { values, ..x })
+    }
+
+    /// The output, the plain input, and the backward pass, which adds the input's gradient to its second argument.
+    fn start(
+        &self,
+        node: &mut Node,
+        x: Maps,
+    ) -> (Tensor<4>, Maps, impl FnOnce(Tensor<4>, Option<Tensor<4>>) -> Bundle + Send + use<>) {
+        assert!(x.norm.as_ref().is_none_or(|norm| norm.rectifies), "a convolution reads a norm through a ReLU");
+        let x = Maps { values: node.input(x.values), ..x };
+        let output = forward(x.values.clone(), x.norm.as_ref(), self.filters.value(), self.window);
+        let (Self { filters, window }, is_tracked) = (self.clone(), node.has_tracked_input());
+        let (values, norm) = (x.values.clone(), x.norm.clone());
+        let backward = move |gradient: Tensor<4>, onto| {
+            let dims = values.dims();
+            filters.accumulate(|sum| filter_gradient(values, norm.as_ref(), gradient.clone(), window, sum));
+            is_tracked.then(|| input_gradient(gradient, filters.value(), window, dims, onto)).into_iter().collect()
+        };
+        (output, x, backward)
     }
 }
 
@@ -55,6 +110,41 @@ pub(crate) fn filter_gradient(
     onto: Tensor<4>,
 ) -> Tensor<4> {
     dispatch!(x, filter_gradient(x, activation, gradient, window, onto))
+}
+
+/// Patches never exist on the CPU, and on a GPU they are in its workspace.
+mod shapes {
+    use super::{Norm, Tensor, Window};
+    use crate::trace::Call;
+
+    pub(super) fn forward(x: Tensor<4>, _: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
+        let dims @ [count, height, width, _] = window.output(x.dims(), filters.dims()[0]);
+        Call::reading(&x).and(&filters).multiplies(count * height * width * filters.shape().num_elements()).makes(dims)
+    }
+
+    pub(super) fn input_gradient(
+        gradient: Tensor<4>,
+        filters: Tensor<4>,
+        _: Window,
+        dims: [usize; 4],
+        onto: Option<Tensor<4>>,
+    ) -> Tensor<4> {
+        let call = Call::reading(&gradient).and(&filters);
+        match onto {
+            Some(onto) => call.overwrites(onto),
+            None => call.makes(dims),
+        }
+    }
+
+    pub(super) fn filter_gradient(
+        x: Tensor<4>,
+        _: Option<&Norm>,
+        gradient: Tensor<4>,
+        _: Window,
+        onto: Tensor<4>,
+    ) -> Tensor<4> {
+        Call::reading(&x).and(&gradient).overwrites(onto)
+    }
 }
 
 pub(crate) mod reference {

@@ -11,7 +11,7 @@ pub(crate) mod simd;
 use std::ops::{Deref, DerefMut, Range};
 
 use burn::{
-    backend::{Flex, flex::FlexTensor},
+    backend::{Flex, TensorMetadata, flex::FlexTensor},
     tensor::{Shape, Tensor, TensorData},
 };
 use rayon::prelude::*;
@@ -21,6 +21,7 @@ pub(crate) use simd::vectorised;
 pub(crate) const GRAIN: usize = 1 << 14;
 
 /// A plain CPU tensor as a row-major slice. Writing to it copies it first if anything else holds it.
+#[derive(Clone, Debug)]
 pub(crate) struct Host(FlexTensor);
 
 impl Host {
@@ -42,18 +43,27 @@ impl Host {
         Self::from_vec(values.iter().map(|&value| value as f32).collect(), [values.len()])
     }
 
-    /// A buffer for a kernel that writes every element before it reads any. It saves a pass over memory.
-    #[allow(clippy::uninit_vec)]
+    /// A buffer of arbitrary numbers, for a kernel that writes every element. It saves a pass over memory. Tests fill
+    /// it with NaN, which shows in the result of a kernel that misses one.
     pub(crate) fn unwritten(shape: impl Into<Shape>) -> Self {
         let shape = shape.into();
-        let mut values = Vec::<f32>::with_capacity(shape.num_elements());
-        // SAFETY: the capacity is there, every bit pattern is an f32, and callers write before they read. Tests fill
-        // the buffer with NaN, which shows in the result of a kernel that does not.
-        unsafe { values.set_len(shape.num_elements()) };
-        if cfg!(test) {
-            values.fill(f32::NAN);
-        }
-        Self::from_vec(values, shape)
+        let count = shape.num_elements();
+        Self::from_vec(if cfg!(test) { vec![f32::NAN; count] } else { arbitrary(count) }, shape)
+    }
+
+    /// The elements of `range`, flat and not copied.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        let flat = self.clone().into_tensor::<1>().reshape([self.len()]);
+        Self::new(flat.narrow(0, range.start, range.len()))
+    }
+
+    /// The same elements, copied if they would keep other memory alive.
+    pub(crate) fn into_unshared(self) -> Self {
+        if self.0.storage::<f32>().len() == self.len() { self } else { Self::from_vec(self.to_vec(), self.shape()) }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        self.0.shape()
     }
 
     /// Whether writing to it needs no copy.
@@ -84,6 +94,30 @@ impl DerefMut for Host {
         let range = self.range();
         &mut self.0.storage_mut()[range]
     }
+}
+
+/// `count` initialised numbers that may be any at all.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn arbitrary(count: usize) -> Vec<f32> {
+    const IN_A_PAGE: usize = 1024;
+    let mut values = Vec::<f32>::with_capacity(count);
+    let room = &mut values.spare_capacity_mut()[..count];
+    // Until it is written to, a page that an allocator has handed back lazily may still turn to zeros.
+    for place in (0..count).step_by(IN_A_PAGE).chain(count.checked_sub(1)) {
+        room[place].write(0.0);
+    }
+    // SAFETY: the assembly does nothing, but may write to the buffer for all that the compiler knows. Writing the bits
+    // that are there is one thing that it could have done, so the buffer is initialised; any bits are an f32.
+    unsafe {
+        std::arch::asm!("/* {0} */", in(reg) room.as_mut_ptr(), options(nostack, preserves_flags));
+        values.set_len(count);
+    }
+    values
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn arbitrary(count: usize) -> Vec<f32> {
+    vec![0.0; count]
 }
 
 pub(crate) fn primitive<const D: usize>(tensor: Tensor<D>) -> FlexTensor {

@@ -6,7 +6,8 @@ pub(super) mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{kernel, packing::Packing};
+use super::{Node, kernel, packing::Packing};
+use crate::Pass;
 
 /// 2³² over the golden ratio: its multiples are spread evenly.
 const STRIDE: u32 = 0x9e37_79b9;
@@ -39,13 +40,19 @@ impl Mask {
         move |column| if hash(key, column as u32) < threshold { 0.0 } else { scale }
     }
 
-    /// Drops elements of `x`, `[tokens, width]`. The op is linear, so it is its own backward pass.
-    pub(crate) fn apply(&self, x: Tensor<2>) -> Tensor<2> {
+    /// Drops elements of `x`, `[tokens, width]`. Each run of `group` columns is dropped or kept as one.
+    pub(crate) fn forward(self, x: Tensor<2>, group: usize, pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let output = self.apply_to_groups(node.input(x), group);
+        node.output(output, move |gradient| self.apply_to_groups(gradient, group).into())
+    }
+
+    /// The same on a plain tensor, element by element. The op is linear, so it is its own backward pass.
+    pub(super) fn apply(&self, x: Tensor<2>) -> Tensor<2> {
         self.apply_to_groups(x, 1)
     }
 
-    /// As [`Mask::apply`], but each run of `group` columns is dropped or kept as one.
-    pub(crate) fn apply_to_groups(&self, x: Tensor<2>, group: usize) -> Tensor<2> {
+    fn apply_to_groups(&self, x: Tensor<2>, group: usize) -> Tensor<2> {
         if self.threshold == 0 { x } else { kernel!(x, dropout(x, self, group)) }
     }
 }
@@ -56,6 +63,15 @@ fn hash(key: u32, index: u32) -> u32 {
     let x = (x ^ (x >> 16)).wrapping_mul(MIXERS[0]);
     let x = (x ^ (x >> 15)).wrapping_mul(MIXERS[1]);
     x ^ (x >> 16)
+}
+
+mod shapes {
+    use super::{Mask, Tensor};
+    use crate::trace::Call;
+
+    pub(super) fn dropout(x: Tensor<2>, _: &Mask, _: usize) -> Tensor<2> {
+        Call::default().overwrites(x)
+    }
 }
 
 #[cfg(test)]

@@ -11,7 +11,8 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use burn::tensor::Tensor;
 
-use super::kernel;
+use super::{Node, kernel};
+use crate::Pass;
 
 /// With `t = 1 / (1 + SLOPE |x|)`, `2 Φ(-|x|) = exp(-x² / 2) Σ SERIES[i] t^(i + 1)`.
 const SLOPE: f32 = 0.327_591_1 * FRAC_1_SQRT_2;
@@ -19,14 +20,35 @@ const SERIES: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1,
 /// The normal density at zero.
 const PEAK: f32 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
-/// It leaves `x` as it is: backward passes keep that, and compute the result again.
-pub(crate) fn gelu(x: &Tensor<2>) -> Tensor<2> {
+/// The backward pass keeps `x`.
+#[cfg_attr(not(feature = "text"), allow(dead_code))]
+pub(crate) fn gelu(x: Tensor<2>, pass: Pass) -> Tensor<2> {
+    let mut node = Node::new(pass);
+    let x = node.input(x);
+    node.output(apply_gelu(&x), move |gradient| gelu_gradient(x, gradient).into())
+}
+
+/// On a plain tensor, which it leaves as it is.
+pub(super) fn apply_gelu(x: &Tensor<2>) -> Tensor<2> {
     kernel!(x, gelu(x.clone()))
 }
 
 /// The gradient of `x`, written over that of the result.
-pub(crate) fn gelu_gradient(x: Tensor<2>, gradient: Tensor<2>) -> Tensor<2> {
+pub(super) fn gelu_gradient(x: Tensor<2>, gradient: Tensor<2>) -> Tensor<2> {
     kernel!(x, gelu_gradient(x, gradient))
+}
+
+mod shapes {
+    use super::Tensor;
+    use crate::trace::Call;
+
+    pub(super) fn gelu(x: Tensor<2>) -> Tensor<2> {
+        Call::reading(&x).makes(x.dims())
+    }
+
+    pub(super) fn gelu_gradient(x: Tensor<2>, gradient: Tensor<2>) -> Tensor<2> {
+        Call::reading(&x).overwrites(gradient)
+    }
 }
 
 #[cfg(test)]
@@ -48,7 +70,7 @@ mod tests {
             let y = reference(leaf.clone());
             let expected = leaf.grad(&(y.clone() * upstream).sum().backward()).unwrap();
             let (x, upstream) = inputs(device);
-            assert_close(gelu(&x), y.inner(), 5e-7);
+            assert_close(apply_gelu(&x), y.inner(), 5e-7);
             assert_close(gelu_gradient(x, upstream), expected, 2e-6);
         }
     }

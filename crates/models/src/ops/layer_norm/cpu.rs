@@ -45,7 +45,7 @@ pub(super) fn normalise(
     (y.into_tensor(), Standardised { rows: x.into_tensor(), gains: gains.into_tensor() })
 }
 
-pub(super) fn parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>) -> [Tensor<1>; 2] {
+pub(super) fn add_parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>, onto: [Tensor<1>; 2]) -> [Tensor<1>; 2] {
     let ([tokens, width], rows, gradient) = (rows.dims(), Host::new(rows), Host::new(gradient));
     let (rows, gradient) = (&rows[..], &gradient[..]);
     let sums = sum_rows(tokens, 2 * width, |run, sums| {
@@ -63,7 +63,8 @@ pub(super) fn parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>) -> [Tens
             },
         );
     });
-    [&sums[..width], &sums[width..]].map(|sums| Host::narrowed(sums).into_tensor())
+    let [weight, bias] = onto;
+    [(weight, &sums[..width]), (bias, &sums[width..])].map(|(onto, sums)| onto + Host::narrowed(sums).into_tensor())
 }
 
 pub(super) fn input_gradient(kept: Standardised, weight: Tensor<1>, gradient: Tensor<2>) -> Tensor<2> {

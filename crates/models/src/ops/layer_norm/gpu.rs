@@ -30,11 +30,12 @@ pub(super) fn normalise(
     (y.into_tensor(), Standardised { rows: x.into_tensor(), gains: gains.into_tensor() })
 }
 
-pub(super) fn parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>) -> [Tensor<1>; 2] {
+pub(super) fn add_parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>, onto: [Tensor<1>; 2]) -> [Tensor<1>; 2] {
     let ([tokens, width], rows, gradient) = (rows.dims(), Buffer::new(rows), Buffer::new(gradient));
     let [weights, biases] = [(); 2].map(|()| rows.unwritten([parts(tokens, width), width]));
     launch!(Grid::each(&weights), add_columns(rows.arg(), gradient.arg(), weights.arg(), biases.arg()));
-    [weights, biases].map(|partial| column_sums(&partial, width).into_tensor())
+    let [weight, bias] = onto;
+    [(weight, weights), (bias, biases)].map(|(onto, partial)| onto + column_sums(&partial, width).into_tensor())
 }
 
 pub(super) fn input_gradient(kept: Standardised, weight: Tensor<1>, gradient: Tensor<2>) -> Tensor<2> {

@@ -6,8 +6,8 @@ mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{dropout::Mask, kernel};
-use crate::{Init, Param, Params};
+use super::{Node, dropout::Mask, kernel};
+use crate::{Bundle, Init, Param, Params, Pass};
 
 /// Normalises each row of a `[tokens, width]` matrix.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub(crate) struct LayerNorm {
 }
 
 /// What the backward pass needs. It takes the place of the input.
-pub(crate) struct Standardised {
+struct Standardised {
     /// Each row with mean 0 and variance 1.
     rows: Tensor<2>,
     /// One over each row's standard deviation.
@@ -38,17 +38,67 @@ impl LayerNorm {
         }
     }
 
+    /// The backward pass keeps as much as `x`, and takes its place if nothing else holds it.
+    pub(crate) fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let (mut node, layer) = (Node::new(pass), self.clone());
+        let (output, kept) = self.apply(node.input(x), None);
+        node.output(output, move |gradient| layer.backward(kept, gradient).into())
+    }
+
+    /// `norm(dropout(branch) + shortcut)`, which ends each part of a BERT layer.
+    #[cfg_attr(not(feature = "text"), allow(dead_code))]
+    pub(crate) fn of_residual(&self, branch: Tensor<2>, dropout: Mask, shortcut: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let (mut node, layer) = (Node::new(pass), self.clone());
+        let (branch, shortcut) = (node.input(branch), node.input(shortcut));
+        let (output, kept) = self.apply(branch, Some((&dropout, shortcut)));
+        node.output(output, move |gradient| {
+            let of_sum = layer.backward(kept, gradient);
+            Bundle::from(dropout.apply(of_sum.clone())).with(of_sum)
+        })
+    }
+
     /// `norm(x)`, or with a residual, `norm(dropout(x) + residual)`.
-    pub(crate) fn apply(&self, x: Tensor<2>, residual: Residual) -> (Tensor<2>, Standardised) {
+    fn apply(&self, x: Tensor<2>, residual: Residual) -> (Tensor<2>, Standardised) {
         kernel!(x, normalise(x, residual, [self.weight.value(), self.bias.value()], self.epsilon))
     }
 
     /// Adds to the parameters' gradients, and returns that of what was normalised: the sum, where there was one.
-    pub(crate) fn backward(&self, kept: Standardised, gradient: Tensor<2>) -> Tensor<2> {
-        let [weight, bias] = kernel!(gradient, parameter_gradients(kept.rows.clone(), gradient.clone()));
-        self.weight.add_gradient(weight);
-        self.bias.add_gradient(bias);
+    fn backward(&self, kept: Standardised, gradient: Tensor<2>) -> Tensor<2> {
+        self.weight.accumulate(|weights| {
+            let mut of_weight = None;
+            self.bias.accumulate(|biases| {
+                let (rows, onto) = (kept.rows.clone(), [weights, biases]);
+                let [weights, biases] = kernel!(gradient, add_parameter_gradients(rows, gradient.clone(), onto));
+                of_weight = Some(weights);
+                biases
+            });
+            of_weight.expect("the kernel has run")
+        });
         kernel!(gradient, input_gradient(kept, self.weight.value(), gradient))
+    }
+}
+
+mod shapes {
+    use super::{Residual, Standardised, Tensor};
+    use crate::{ops::partial_sums, trace::Call};
+
+    pub(super) fn normalise(x: Tensor<2>, residual: Residual, _: [Tensor<1>; 2], _: f32) -> (Tensor<2>, Standardised) {
+        let dims = x.dims();
+        let rows = residual.as_ref().map_or_else(Call::default, |(_, rows)| Call::reading(rows)).overwrites(x);
+        (Call::default().makes(dims), Standardised { rows, gains: Call::default().makes([dims[0]]) })
+    }
+
+    pub(super) fn add_parameter_gradients(
+        rows: Tensor<2>,
+        gradient: Tensor<2>,
+        onto: [Tensor<1>; 2],
+    ) -> [Tensor<1>; 2] {
+        let [tokens, width] = rows.dims();
+        onto.map(|onto| Call::reading(&gradient).scratch(partial_sums(tokens, 2 * width)).overwrites(onto))
+    }
+
+    pub(super) fn input_gradient(kept: Standardised, _: Tensor<1>, gradient: Tensor<2>) -> Tensor<2> {
+        Call::reading(&kept.rows).overwrites(gradient)
     }
 }
 
@@ -57,13 +107,10 @@ mod tests {
     use burn::tensor::Device;
 
     use super::*;
-    use crate::{
-        Pass,
-        ops::{
-            dropout,
-            packing::Packing,
-            testing::{assert_close, numbers, on_each_device, random},
-        },
+    use crate::ops::{
+        dropout,
+        packing::Packing,
+        testing::{assert_close, numbers, on_each_device, random},
     };
 
     fn reference(norm: &LayerNorm, x: Tensor<2>) -> Tensor<2> {

@@ -34,7 +34,7 @@ fn view(matrix: &FlexTensor) -> Option<Operand<'_>> {
     }
 }
 
-pub(super) fn column_sums(x: Tensor<2>) -> Tensor<1> {
+pub(super) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
     let [rows, width] = x.dims();
     let x = Host::new(x);
     let x = &x[..];
@@ -48,5 +48,5 @@ pub(super) fn column_sums(x: Tensor<2>) -> Tensor<1> {
             },
         );
     });
-    Host::narrowed(&sums).into_tensor()
+    onto + Host::narrowed(&sums).into_tensor()
 }

@@ -24,9 +24,9 @@ pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
     out.into_tensor()
 }
 
-pub(super) fn column_sums(x: Tensor<2>) -> Tensor<1> {
+pub(super) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
     let width = x.dims()[1];
-    gpu::column_sums(&Buffer::new(x), width).into_tensor()
+    onto + gpu::column_sums(&Buffer::new(x), width).into_tensor()
 }
 
 #[cube(launch)]

@@ -6,8 +6,11 @@ mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{Node, dispatch};
-use crate::{Init, Param, Params, Pass};
+use super::{
+    Node, dispatch,
+    gelu::{apply_gelu, gelu_gradient},
+};
+use crate::{Bundle, Init, Param, Params, Pass};
 
 /// `y = x · Wᵀ + b`, with PyTorch's layout. Its backward pass adds to the parameters' gradients in place.
 #[derive(Clone, Debug)]
@@ -36,19 +39,47 @@ impl Linear {
     pub fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
         let mut node = Node::new(pass);
         let (x, layer) = (node.input(x), self.clone());
-        node.output(self.apply(&x), move |gradient| layer.backward(&x, &gradient, Onto::Zero).into())
+        let is_tracked = node.has_tracked_input();
+        node.output(self.apply(&x), move |gradient| {
+            layer.learn(x, &gradient);
+            is_tracked.then(|| layer.input_gradient(gradient, Onto::Zero)).into_iter().collect::<Bundle>()
+        })
     }
 
-    /// The forward pass on a plain tensor, for use inside a larger fused op.
-    pub(crate) fn apply(&self, x: &Tensor<2>) -> Tensor<2> {
+    /// As [`Linear::forward`], at a fork: it also returns `x`, for the other ops that read it.
+    #[cfg_attr(not(feature = "text"), allow(dead_code))]
+    pub(crate) fn branch(&self, x: Tensor<2>, pass: Pass) -> (Tensor<2>, Tensor<2>) {
+        let mut node = Node::new(pass);
+        let (x, layer) = (node.input(x), self.clone());
+        node.output_beside(self.apply(&x), x.clone(), move |gradient, others| {
+            layer.learn(x, &gradient);
+            layer.input_gradient(gradient, others.map_or(Onto::Zero, Onto::Sum)).into()
+        })
+    }
+
+    /// The layer on `gelu(x)`. The backward pass keeps `x`, and computes the GELU again.
+    pub(crate) fn after_gelu(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let (x, layer) = (node.input(x), self.clone());
+        let output = self.apply(&apply_gelu(&x));
+        node.output(output, move |gradient| {
+            layer.learn(apply_gelu(&x), &gradient);
+            gelu_gradient(x, layer.input_gradient(gradient, Onto::Zero)).into()
+        })
+    }
+
+    pub(super) fn apply(&self, x: &Tensor<2>) -> Tensor<2> {
         product(x.clone(), self.weight.value::<2>().transpose(), Onto::Bias(self.bias.value()))
     }
 
-    /// Adds to the parameters' gradients, and returns that of `x`, added to `onto`.
-    pub(crate) fn backward(&self, x: &Tensor<2>, gradient: &Tensor<2>, onto: Onto) -> Tensor<2> {
-        self.weight.accumulate(|sum| product(gradient.clone().transpose(), x.clone(), Onto::Sum(sum)));
-        self.bias.add_gradient(column_sums(gradient.clone()));
-        product(gradient.clone(), self.weight.value(), onto)
+    /// Adds to the parameters' gradients.
+    pub(super) fn learn(&self, x: Tensor<2>, gradient: &Tensor<2>) {
+        self.weight.accumulate(|sum| product(gradient.clone().transpose(), x, Onto::Sum(sum)));
+        self.bias.accumulate(|sum| add_column_sums(gradient.clone(), sum));
+    }
+
+    pub(super) fn input_gradient(&self, gradient: Tensor<2>, onto: Onto) -> Tensor<2> {
+        product(gradient, self.weight.value(), onto)
     }
 }
 
@@ -67,8 +98,29 @@ pub(crate) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
     dispatch!(a, product(a, b, onto))
 }
 
-pub(crate) fn column_sums(x: Tensor<2>) -> Tensor<1> {
-    dispatch!(x, column_sums(x))
+/// Adds each row of `x` to `onto`.
+pub(crate) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
+    dispatch!(x, add_column_sums(x, onto))
+}
+
+mod shapes {
+    use super::{Onto, Tensor};
+    use crate::{ops::partial_sums, trace::Call};
+
+    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+        let ([rows, depth], [_, columns]) = (a.dims(), b.dims());
+        let call = Call::reading(&a).and(&b).viewing().multiplies(rows * depth * columns);
+        match onto {
+            Onto::Zero => call.makes([rows, columns]),
+            Onto::Bias(bias) => call.and(&bias).makes([rows, columns]),
+            Onto::Sum(sum) => call.overwrites(sum),
+        }
+    }
+
+    pub(super) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
+        let [rows, width] = x.dims();
+        Call::reading(&x).scratch(partial_sums(rows, width)).overwrites(onto)
+    }
 }
 
 mod reference {
@@ -82,8 +134,8 @@ mod reference {
         }
     }
 
-    pub(super) fn column_sums(x: Tensor<2>) -> Tensor<1> {
-        x.sum_dim(0).flatten(0, 1)
+    pub(super) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
+        onto + x.sum_dim(0).flatten(0, 1)
     }
 }
 

@@ -3,11 +3,12 @@
 use burn::tensor::Tensor;
 use rayon::prelude::*;
 
-use super::{Branch, Norm, Trend};
+pub(super) use super::reference::{affine, trend};
+use super::{Branch, MOMENTUM, Norm, Trend};
 use crate::ops::cpu::{Host, grain, relu, sum_rows, vectorised};
 
 /// A norm's scale and shift; ones and zeros for none.
-fn affine(norm: Option<&Norm>, channels: usize) -> [Vec<f32>; 2] {
+fn scale_and_shift(norm: Option<&Norm>, channels: usize) -> [Vec<f32>; 2] {
     match norm {
         Some(norm) => [&norm.scale, &norm.shift].map(|tensor| Host::of(tensor).to_vec()),
         None => [vec![1.0; channels], vec![0.0; channels]],
@@ -16,7 +17,7 @@ fn affine(norm: Option<&Norm>, channels: usize) -> [Vec<f32>; 2] {
 
 /// The scale and shift whose result is positive where the gradient passes.
 fn gate(norm: &Norm, relu: bool, channels: usize) -> [Vec<f32>; 2] {
-    if relu { affine(Some(norm), channels) } else { [vec![0.0; channels], vec![1.0; channels]] }
+    if relu { scale_and_shift(Some(norm), channels) } else { [vec![0.0; channels], vec![1.0; channels]] }
 }
 
 /// Runs `row` on each row of `out`, in parallel, with the row's offset. `row` must be `#[inline(always)]`.
@@ -49,9 +50,16 @@ fn two_sums(len: usize, channels: usize, row: impl Fn(usize, &mut [f32], &mut [f
     })
 }
 
-pub(super) fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
-    let (n, z) = (z.dims()[3], Host::new(z));
-    let z = &z[..];
+pub(super) fn sample_moments(z: Tensor<4>) -> Tensor<2> {
+    let [count, height, width, channels] = z.dims();
+    let (z, mut rows) = (Host::new(z), Host::unwritten([count, 2 * channels]));
+    let samples = z.par_chunks(height * width * channels).zip(rows.par_chunks_mut(2 * channels));
+    samples.for_each(|(sample, row)| write_moments(sample, channels, row));
+    rows.into_tensor()
+}
+
+/// Writes the means of the `n` channels of `z`, and then their variances.
+fn write_moments(z: &[f32], n: usize, row: &mut [f32]) {
     // One pass is enough if the sums are taken around a value of the right size, and the first row holds one.
     let sums = two_sums(
         z.len(),
@@ -67,10 +75,28 @@ pub(super) fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
         },
     );
     let count = (z.len() / n) as f64;
-    let (mean, variance): (Vec<f64>, Vec<f64>) = (0..n)
-        .map(|c| (f64::from(z[c]) + sums[c] / count, (sums[n + c] / count - (sums[c] / count).powi(2)).abs()))
-        .unzip();
-    (Host::narrowed(&mean).into_tensor(), Host::narrowed(&variance).into_tensor())
+    for c in 0..n {
+        let offset = sums[c] / count;
+        row[c] = (f64::from(z[c]) + offset) as f32;
+        row[n + c] = (sums[n + c] / count - offset * offset).abs() as f32;
+    }
+}
+
+pub(super) fn merge(rows: Tensor<2>, running: [Tensor<1>; 2], unbias: f32) -> [Tensor<1>; 4] {
+    let [count, width] = rows.dims();
+    let (rows, channels) = (Host::new(rows), width / 2);
+    let average = |term: &dyn Fn(&[f32], usize) -> f64| {
+        let mut sums = vec![0.0; channels];
+        for row in rows.chunks_exact(width) {
+            sums.iter_mut().enumerate().for_each(|(c, sum)| *sum += term(row, c));
+        }
+        sums.into_iter().map(|sum| sum / count as f64).collect::<Vec<_>>()
+    };
+    let mean = average(&|row, c| f64::from(row[c]));
+    let variance = average(&|row, c| f64::from(row[channels + c]) + (f64::from(row[c]) - mean[c]).powi(2));
+    let [mean, variance] = [mean, variance].map(|values| Host::narrowed(&values).into_tensor::<1>());
+    let blend = |old: &Tensor<1>, new: Tensor<1>| old.clone() * (1.0 - MOMENTUM) + new * MOMENTUM;
+    [mean.clone(), variance.clone(), blend(&running[0], mean), blend(&running[1], variance * unbias)]
 }
 
 pub(super) fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, relu: bool) -> (Tensor<1>, Tensor<1>) {
@@ -141,7 +167,7 @@ fn with_sums(
 ) {
     let (n, shortcut) = (shortcut.dims()[3], Host::new(shortcut));
     let (shortcut, [scale, shift], [x_scale, x_shift]) =
-        (&shortcut[..], affine(Some(norm), n), affine(shortcut_norm, n));
+        (&shortcut[..], scale_and_shift(Some(norm), n), scale_and_shift(shortcut_norm, n));
     each_row(
         out,
         n,

@@ -3,16 +3,50 @@
 use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
-use super::{Branch, Norm, Trend};
+use super::{Branch, EPSILON, MOMENTUM, Norm, Trend, runs_of};
 use crate::ops::gpu::{Buffer, Grid, column_sums, launch, parts};
 
-pub(super) fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
-    let (channels, z) = (z.dims()[3], Buffer::new(z));
-    let (rows, [sums, squares]) = (z.len() / channels, partial_sums(&z, channels));
-    launch!(Grid::each(&sums), add_deviations(z.arg(), sums.arg(), squares.arg(), channels));
-    let [mean, variance] = [sums, squares].map(|partial| column_sums(&partial, channels));
-    launch!(Grid::each(&mean), finish_moments(z.arg(), mean.arg(), variance.arg(), rows as f32));
-    (mean.into_tensor(), variance.into_tensor())
+pub(super) fn sample_moments(z: Tensor<4>) -> Tensor<2> {
+    let [count, height, width, channels] = z.dims();
+    let (z, pixels) = (Buffer::new(z), height * width);
+    let runs = runs_of(pixels);
+    let [sums, squares] = [(); 2].map(|()| z.unwritten([count * runs * channels]));
+    launch!(Grid::each(&sums), add_deviations(z.arg(), sums.arg(), squares.arg(), channels, pixels, runs));
+    let rows = z.unwritten([count, 2 * channels]);
+    launch!(
+        Grid::units(&z, count * channels),
+        finish_moments(z.arg(), sums.arg(), squares.arg(), rows.arg(), channels, pixels, runs)
+    );
+    rows.into_tensor()
+}
+
+pub(super) fn merge(rows: Tensor<2>, running: [Tensor<1>; 2], unbias: f32) -> [Tensor<1>; 4] {
+    let (rows, [old_mean, old_variance]) = (Buffer::new(rows), running.map(Buffer::new));
+    let results = [(); 4].map(|()| rows.unwritten([old_mean.len()]));
+    let [mean, variance, new_mean, new_variance] = results.each_ref().map(Buffer::arg);
+    launch!(
+        Grid::each(&old_mean),
+        merge_rows(rows.arg(), old_mean.arg(), old_variance.arg(), mean, variance, new_mean, new_variance, unbias)
+    );
+    results.map(Buffer::into_tensor)
+}
+
+pub(super) fn affine(mean: Tensor<1>, variance: Tensor<1>, layer: [Tensor<1>; 2]) -> [Tensor<1>; 3] {
+    let ([mean, variance], [weight, bias]) = ([mean, variance].map(Buffer::new), layer.map(Buffer::new));
+    let results = [(); 3].map(|()| mean.unwritten([mean.len()]));
+    let [scale, shift, gain] = results.each_ref().map(Buffer::arg);
+    launch!(Grid::each(&mean), fold_layer(mean.arg(), variance.arg(), weight.arg(), bias.arg(), scale, shift, gain));
+    results.map(Buffer::into_tensor)
+}
+
+pub(super) fn trend(sums: [Tensor<1>; 2], inverse_deviation: Tensor<1>, share: f32) -> (Trend, Tensor<1>) {
+    let ([sum, moment], gain) = (sums.map(Buffer::new), Buffer::new(inverse_deviation));
+    let [level, slope, weight] = [(); 3].map(|()| gain.unwritten([gain.len()]));
+    launch!(
+        Grid::each(&gain),
+        find_trend(sum.arg(), moment.arg(), gain.arg(), level.arg(), slope.arg(), weight.arg(), share)
+    );
+    (Trend { level: level.into_tensor(), slope: slope.into_tensor() }, weight.into_tensor())
 }
 
 pub(super) fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, relu: bool) -> (Tensor<1>, Tensor<1>) {
@@ -63,14 +97,17 @@ fn partial_sums(z: &Buffer, channels: usize) -> [Buffer; 2] {
     [(); 2].map(|()| z.unwritten([parts(z.len() / channels, channels), channels]))
 }
 
-/// One pass is enough if the sums are taken around a value of the right size, and the first row holds one.
+/// One pass is enough if the sums are taken around a value of the right size, and a sample's first pixel holds one.
+/// The sums are `[count, runs, channels]`.
 #[cube(launch)]
-fn add_deviations(z: &[f32], sums: &mut [f32], squares: &mut [f32], channels: usize) {
+fn add_deviations(z: &[f32], sums: &mut [f32], squares: &mut [f32], channels: usize, pixels: usize, runs: usize) {
     if ABSOLUTE_POS < sums.len() {
-        let pivot = z[ABSOLUTE_POS % channels];
+        let stride = runs * channels;
+        let start = ABSOLUTE_POS / stride * pixels * channels;
+        let pivot = z[start + ABSOLUTE_POS % channels];
         let mut sum = 0.0f32;
         let mut square = 0.0f32;
-        for at in range_stepped(ABSOLUTE_POS, z.len(), sums.len()) {
+        for at in range_stepped(start + ABSOLUTE_POS % stride, start + pixels * channels, stride) {
             let deviation = z[at] - pivot;
             sum += deviation;
             square += deviation * deviation;
@@ -80,14 +117,96 @@ fn add_deviations(z: &[f32], sums: &mut [f32], squares: &mut [f32], channels: us
     }
 }
 
-/// `mean` and `variance` come as the sums of [`add_deviations`].
 #[cube(launch)]
-fn finish_moments(z: &[f32], mean: &mut [f32], variance: &mut [f32], rows: f32) {
+fn finish_moments(
+    z: &[f32],
+    sums: &[f32],
+    squares: &[f32],
+    rows: &mut [f32],
+    channels: usize,
+    pixels: usize,
+    runs: usize,
+) {
+    if 2 * ABSOLUTE_POS < rows.len() {
+        let (sample, c) = (ABSOLUTE_POS / channels, ABSOLUTE_POS % channels);
+        let mut sum = 0.0f32;
+        let mut square = 0.0f32;
+        for run in 0..runs {
+            sum += sums[(sample * runs + run) * channels + c];
+            square += squares[(sample * runs + run) * channels + c];
+        }
+        let offset = sum / pixels as f32;
+        rows[2 * sample * channels + c] = z[sample * pixels * channels + c] + offset;
+        rows[(2 * sample + 1) * channels + c] = (square / pixels as f32 - offset * offset).abs();
+    }
+}
+
+#[cube(launch)]
+#[allow(clippy::too_many_arguments)]
+fn merge_rows(
+    rows: &[f32],
+    old_mean: &[f32],
+    old_variance: &[f32],
+    mean: &mut [f32],
+    variance: &mut [f32],
+    new_mean: &mut [f32],
+    new_variance: &mut [f32],
+    unbias: f32,
+) {
+    let (c, channels) = (ABSOLUTE_POS, mean.len());
+    if c < channels {
+        let count = (rows.len() / (2 * channels)) as f32;
+        let mut sum = 0.0f32;
+        for at in range_stepped(c, rows.len(), 2 * channels) {
+            sum += rows[at] - rows[c];
+        }
+        let centre = rows[c] + sum / count;
+        let mut spread = 0.0f32;
+        for at in range_stepped(c, rows.len(), 2 * channels) {
+            spread += rows[at + channels] + (rows[at] - centre) * (rows[at] - centre);
+        }
+        mean[c] = centre;
+        variance[c] = spread / count;
+        new_mean[c] = old_mean[c] + (centre - old_mean[c]) * MOMENTUM;
+        new_variance[c] = old_variance[c] + (spread / count * unbias - old_variance[c]) * MOMENTUM;
+    }
+}
+
+#[cube(launch)]
+fn fold_layer(
+    mean: &[f32],
+    variance: &[f32],
+    weight: &[f32],
+    bias: &[f32],
+    scale: &mut [f32],
+    shift: &mut [f32],
+    inverse_deviation: &mut [f32],
+) {
     let c = ABSOLUTE_POS;
     if c < mean.len() {
-        let offset = mean[c] / rows;
-        mean[c] = z[c] + offset;
-        variance[c] = (variance[c] / rows - offset * offset).abs();
+        let gain = 1.0f32 / (variance[c] + EPSILON).sqrt();
+        inverse_deviation[c] = gain;
+        scale[c] = weight[c] * gain;
+        shift[c] = bias[c] - mean[c] * (weight[c] * gain);
+    }
+}
+
+#[cube(launch)]
+fn find_trend(
+    sum: &[f32],
+    moment: &[f32],
+    inverse_deviation: &[f32],
+    level: &mut [f32],
+    slope: &mut [f32],
+    weight_gradient: &mut [f32],
+    share: f32,
+) {
+    let c = ABSOLUTE_POS;
+    if c < sum.len() {
+        let of_weight = moment[c] * inverse_deviation[c];
+        weight_gradient[c] = of_weight;
+        level[c] = sum[c] * share;
+        slope[c] = of_weight * inverse_deviation[c] * share;
     }
 }
 

@@ -1,29 +1,22 @@
 //! BatchNorm over the last dimension, cut into the pieces that fuse with its neighbours.
 //!
-//! A normalised tensor is never stored. [`BatchNorm::fit`] reduces `z` to a [`Norm`], a scale and a shift for each
-//! channel, and whatever reads `z` next applies them. So a layer keeps one activation where PyTorch keeps two, and
-//! the backward pass writes its result over that one.
+//! The layer reduces `z` to a [`Norm`], a scale and a shift for each channel, and whatever reads `z` next applies them.
+//! The backward pass writes its result over `z`.
 
 mod cpu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+mod layer;
 
 use burn::tensor::Tensor;
+pub(crate) use layer::BatchNorm;
 
-use super::dispatch;
-use crate::{Init, Param, Params};
+use super::{Node, dispatch, maps::Maps};
+use crate::{Bundle, Pass};
 
 // PyTorch's defaults.
 const EPSILON: f32 = 1e-5;
 const MOMENTUM: f32 = 0.1;
-
-#[derive(Clone, Debug)]
-pub(crate) struct BatchNorm {
-    pub(crate) weight: Param,
-    pub(crate) bias: Param,
-    running_mean: Param,
-    running_var: Param,
-}
 
 /// What BatchNorm does to one batch: `z * scale + shift`.
 #[derive(Clone, Debug)]
@@ -31,56 +24,12 @@ pub(crate) struct Norm {
     pub(crate) scale: Tensor<1>,
     pub(crate) shift: Tensor<1>,
     mean: Tensor<1>,
-    inverse_deviation: Tensor<1>,
-    /// Whether the statistics came from the batch, and so have a gradient.
-    live: bool,
+    /// Whether a ReLU follows.
+    pub(crate) rectifies: bool,
 }
 
 /// A tensor that is read through a norm, or as it is.
 pub(crate) type Branch<'a> = (Tensor<4>, Option<&'a Norm>);
-
-impl BatchNorm {
-    pub(crate) fn new(params: &mut Params, name: &str, channels: usize, gain: f32) -> Self {
-        Self {
-            weight: params.weight(format!("{name}.weight"), &[channels], Init::Constant(gain)),
-            bias: params.weight(format!("{name}.bias"), &[channels], Init::Constant(0.0)),
-            running_mean: params.state(format!("{name}.running_mean"), &[channels], Init::Constant(0.0)),
-            running_var: params.state(format!("{name}.running_var"), &[channels], Init::Constant(1.0)),
-        }
-    }
-
-    /// If `live`, takes the statistics from `z` and proposes new running ones. A channel with a single value has no
-    /// variance, so it uses the running statistics and leaves them alone.
-    pub(crate) fn fit(&self, z: &Tensor<4>, live: bool) -> Norm {
-        let count = values_per_channel(z);
-        let live = live && count > 1.0;
-        let (mean, variance) = if live {
-            let (mean, variance) = moments(z.clone());
-            let blend = |old: &Param, new: Tensor<1>| old.propose(old.value() * (1.0 - MOMENTUM) + new * MOMENTUM);
-            blend(&self.running_mean, mean.clone());
-            blend(&self.running_var, variance.clone() * (count / (count - 1.0)));
-            (mean, variance)
-        } else {
-            (self.running_mean.value(), self.running_var.value())
-        };
-        let inverse_deviation = (variance + EPSILON).sqrt().recip();
-        let scale = self.weight.value() * inverse_deviation.clone();
-        let shift = self.bias.value() - mean.clone() * scale.clone();
-        Norm { scale, shift, mean, inverse_deviation, live }
-    }
-
-    /// Adds to the gradients of the weight and the bias, and returns that of `z`, written over `z`.
-    /// With `relu`, `gradient` belongs to the output of a ReLU after the norm.
-    pub(crate) fn backward(&self, norm: &Norm, z: Tensor<4>, gradient: Tensor<4>, relu: bool) -> Tensor<4> {
-        let (sum, moment) = gradient_sums(z.clone(), norm, gradient.clone(), relu);
-        let weight_gradient = moment * norm.inverse_deviation.clone();
-        self.bias.add_gradient(sum.clone());
-        self.weight.add_gradient(weight_gradient.clone());
-        let share = if norm.live { values_per_channel(&z).recip() } else { 0.0 };
-        let trend = Trend { level: sum * share, slope: weight_gradient * norm.inverse_deviation.clone() * share };
-        input_gradient(z, norm, gradient, relu, trend)
-    }
-}
 
 /// The part of a gradient that the batch's statistics absorb: `level + slope * (z - mean)`.
 #[derive(Clone)]
@@ -89,40 +38,122 @@ struct Trend {
     slope: Tensor<1>,
 }
 
-fn values_per_channel(z: &Tensor<4>) -> f32 {
-    z.dims()[..3].iter().product::<usize>() as f32
+/// `relu(branch + shortcut)`, the end of a residual block. `branch` has a norm pending, and neither has a ReLU. The
+/// backward pass computes the sum again, so the result need not be kept.
+pub(crate) fn add_and_relu(branch: Maps, shortcut: Maps, pass: Pass) -> Tensor<4> {
+    let (norm, other_norm) = (branch.norm.expect("a residual branch ends in a norm"), shortcut.norm);
+    assert!(other_norm.iter().chain([&norm]).all(|norm| !norm.rectifies), "a ReLU comes only after the sum");
+    let mut node = Node::new(pass);
+    let (z, other) = (node.input(branch.values), node.input(shortcut.values));
+    if !node.records() {
+        return join(z, &norm, (other, other_norm.as_ref()));
+    }
+    node.output(join(z.clone(), &norm, (other.clone(), other_norm.as_ref())), move |gradient| {
+        let gradient = join_gradient(z, &norm, (other, other_norm.as_ref()), gradient);
+        Bundle::from(gradient.clone()).with(gradient)
+    })
 }
 
-/// Each channel's mean and biased variance.
-fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
-    dispatch!(z, moments(z))
+/// `[count, 2 * channels]`: each sample's means and then its biased variances. They depend on no other sample.
+fn sample_moments(z: Tensor<4>) -> Tensor<2> {
+    dispatch!(z, sample_moments(z))
+}
+
+/// From all [`sample_moments`]: the batch's mean and biased variance, and the `running` ones blended with them.
+/// `unbias` makes the variance unbiased.
+fn merge(rows: Tensor<2>, running: [Tensor<1>; 2], unbias: f32) -> [Tensor<1>; 4] {
+    dispatch!(rows, merge(rows, running, unbias))
+}
+
+/// The scale, the shift and the inverse deviation, from the statistics and the layer's weight and bias.
+fn affine(mean: Tensor<1>, variance: Tensor<1>, layer: [Tensor<1>; 2]) -> [Tensor<1>; 3] {
+    dispatch!(mean, affine(mean, variance, layer))
 }
 
 /// Each channel's sum of `g` and of `g * (z - mean)`, where `g` is the gradient that passes the ReLU, if any.
-fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, relu: bool) -> (Tensor<1>, Tensor<1>) {
-    dispatch!(z, gradient_sums(z, norm, gradient, relu))
+fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
+    dispatch!(z, gradient_sums(z, norm, gradient, norm.rectifies))
+}
+
+/// The trend and the weight's gradient, from the whole batch's [`gradient_sums`], of which a value has this `share`.
+fn trend(sums: [Tensor<1>; 2], inverse_deviation: Tensor<1>, share: f32) -> (Trend, Tensor<1>) {
+    dispatch!(inverse_deviation, trend(sums, inverse_deviation, share))
 }
 
 /// `scale * (g - trend)`, written over `z`.
-fn input_gradient(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, relu: bool, trend: Trend) -> Tensor<4> {
-    dispatch!(z, input_gradient(z, norm, gradient, relu, trend))
+fn input_gradient(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, trend: Trend) -> Tensor<4> {
+    dispatch!(z, input_gradient(z, norm, gradient, norm.rectifies, trend))
 }
 
-/// The end of a residual block: `relu(norm(z) + shortcut)`, written over `z` if nothing else holds it.
-pub(crate) fn join(z: Tensor<4>, norm: &Norm, shortcut: Branch) -> Tensor<4> {
+/// `relu(norm(z) + shortcut)`, written over `z` if nothing else holds it.
+fn join(z: Tensor<4>, norm: &Norm, shortcut: Branch) -> Tensor<4> {
     dispatch!(z, join(z, norm, shortcut))
 }
 
-/// The gradient of the sum inside [`join`], written over `gradient`. The ReLU's mask is computed again, so the
-/// block's output need not be kept.
-pub(crate) fn join_gradient(z: Tensor<4>, norm: &Norm, shortcut: Branch, gradient: Tensor<4>) -> Tensor<4> {
+/// The gradient of the sum inside [`join`], written over `gradient`.
+fn join_gradient(z: Tensor<4>, norm: &Norm, shortcut: Branch, gradient: Tensor<4>) -> Tensor<4> {
     dispatch!(z, join_gradient(z, norm, shortcut, gradient))
+}
+
+/// The partial sums that a GPU makes of one sample's `pixels`, in each channel.
+fn runs_of(pixels: usize) -> usize {
+    pixels.div_ceil(64).min(256)
+}
+
+mod shapes {
+    use super::{Branch, Norm, Tensor, Trend, runs_of};
+    use crate::{
+        Kernels,
+        ops::partial_sums,
+        trace::{self, Call},
+    };
+
+    fn vectors<const N: usize>(like: &Tensor<1>) -> [Tensor<1>; N] {
+        [(); N].map(|()| Call::reading(like).makes(like.dims()))
+    }
+
+    pub(super) fn sample_moments(z: Tensor<4>) -> Tensor<2> {
+        let [count, height, width, channels] = z.dims();
+        let runs = if trace::kernels() == Kernels::Gpu { count * runs_of(height * width) } else { 0 };
+        Call::reading(&z).scratch(2 * runs * channels).makes([count, 2 * channels])
+    }
+
+    pub(super) fn merge(_: Tensor<2>, running: [Tensor<1>; 2], _: f32) -> [Tensor<1>; 4] {
+        vectors(&running[0])
+    }
+
+    pub(super) fn affine(mean: Tensor<1>, _: Tensor<1>, _: [Tensor<1>; 2]) -> [Tensor<1>; 3] {
+        vectors(&mean)
+    }
+
+    pub(super) fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, _: bool) -> (Tensor<1>, Tensor<1>) {
+        let [count, height, width, channels] = z.dims();
+        let call = Call::reading(&z).and(&gradient).scratch(partial_sums(count * height * width, 2 * channels));
+        (call.makes([channels]), Call::reading(&norm.mean).makes([channels]))
+    }
+
+    pub(super) fn trend(_: [Tensor<1>; 2], inverse_deviation: Tensor<1>, _: f32) -> (Trend, Tensor<1>) {
+        let [level, slope, weight_gradient] = vectors(&inverse_deviation);
+        (Trend { level, slope }, weight_gradient)
+    }
+
+    pub(super) fn input_gradient(z: Tensor<4>, _: &Norm, gradient: Tensor<4>, _: bool, _: Trend) -> Tensor<4> {
+        Call::reading(&gradient).overwrites(z)
+    }
+
+    pub(super) fn join(z: Tensor<4>, _: &Norm, shortcut: Branch) -> Tensor<4> {
+        Call::reading(&shortcut.0).overwrites(z)
+    }
+
+    pub(super) fn join_gradient(z: Tensor<4>, _: &Norm, shortcut: Branch, gradient: Tensor<4>) -> Tensor<4> {
+        Call::reading(&z).and(&shortcut.0).overwrites(gradient)
+    }
 }
 
 pub(crate) mod reference {
     use burn::tensor::activation;
 
-    use super::{Branch, Norm, Tensor, Trend};
+    use super::{Branch, EPSILON, MOMENTUM, Norm, Tensor, Trend};
 
     fn each(channel: &Tensor<1>) -> Tensor<4> {
         channel.clone().unsqueeze()
@@ -144,10 +175,32 @@ pub(crate) mod reference {
         if relu { gradient.mask_fill(apply((z.clone(), Some(norm))).lower_equal_elem(0.0), 0.0) } else { gradient }
     }
 
-    pub(crate) fn moments(z: Tensor<4>) -> (Tensor<1>, Tensor<1>) {
-        let count = super::values_per_channel(&z);
-        let mean = total(z.clone()) / count;
-        (mean.clone(), total((z - each(&mean)).square()) / count)
+    pub(super) fn sample_moments(z: Tensor<4>) -> Tensor<2> {
+        let pixels = z.flatten::<3>(1, 2);
+        let mean = pixels.clone().mean_dim(1);
+        let variance = (pixels - mean.clone()).square().mean_dim(1);
+        Tensor::cat(vec![mean, variance], 2).flatten(0, 1)
+    }
+
+    pub(super) fn merge(rows: Tensor<2>, running: [Tensor<1>; 2], unbias: f32) -> [Tensor<1>; 4] {
+        let channels = rows.dims()[1] / 2;
+        let [means, variances] = [0, channels].map(|start| rows.clone().narrow(1, start, channels));
+        let mean = means.clone().mean_dim(0);
+        let variance = (variances + (means - mean.clone()).square()).mean_dim(0);
+        let [mean, variance] = [mean, variance].map(|row| row.flatten::<1>(0, 1));
+        let blend = |old: &Tensor<1>, new: Tensor<1>| old.clone() * (1.0 - MOMENTUM) + new * MOMENTUM;
+        [mean.clone(), variance.clone(), blend(&running[0], mean), blend(&running[1], variance * unbias)]
+    }
+
+    pub(super) fn affine(mean: Tensor<1>, variance: Tensor<1>, [weight, bias]: [Tensor<1>; 2]) -> [Tensor<1>; 3] {
+        let inverse_deviation = (variance + EPSILON).sqrt().recip();
+        let scale = weight * inverse_deviation.clone();
+        [scale.clone(), bias - mean * scale, inverse_deviation]
+    }
+
+    pub(super) fn trend([sum, moment]: [Tensor<1>; 2], inverse_deviation: Tensor<1>, share: f32) -> (Trend, Tensor<1>) {
+        let weight_gradient = moment * inverse_deviation.clone();
+        (Trend { level: sum * share, slope: weight_gradient.clone() * inverse_deviation * share }, weight_gradient)
     }
 
     pub(super) fn gradient_sums(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>, relu: bool) -> (Tensor<1>, Tensor<1>) {
@@ -185,25 +238,38 @@ mod tests {
 
     impl Norm {
         pub(crate) fn random(key: u64, channels: usize, device: &Device) -> Self {
-            let [scale, shift, mean, inverse_deviation] =
-                [1, 2, 3, 4].map(|n| random(10 * key + n, [channels], device));
-            Self { scale, shift, mean, inverse_deviation, live: true }
+            let [scale, shift, mean] = [1, 2, 3].map(|n| random(10 * key + n, [channels], device));
+            Self { scale, shift, mean, rectifies: true }
         }
     }
 
-    fn check(dims: [usize; 4], flag: bool, device: &Device) {
-        let [z, other, gradient] = [1, 2, 3].map(|key| move || random(key, dims, device));
-        let [norm, second] = &[4, 5].map(|key| Norm::random(key, dims[3], device));
-        let both = |found: (Tensor<1>, Tensor<1>), expected: (Tensor<1>, Tensor<1>)| {
-            assert_close(found.0, expected.0, 1e-4);
-            assert_close(found.1, expected.1, 1e-4);
-        };
+    fn assert_all_close<const N: usize>(found: [Tensor<1>; N], expected: [Tensor<1>; N]) {
+        found.into_iter().zip(expected).for_each(|(found, expected)| assert_close(found, expected, 1e-4));
+    }
+
+    fn check_statistics(dims: [usize; 4], device: &Device) {
+        let [a, b, c, d] = [6, 7, 8, 9].map(|key| move || random(key, [dims[3]], device));
         // A mean far from zero would swamp a variance taken as E[z²] - E[z]².
-        both(moments(z() + 100.0), reference::moments(z() + 100.0));
-        both(gradient_sums(z(), norm, gradient(), flag), reference::gradient_sums(z(), norm, gradient(), flag));
+        let z = || random(1, dims, device) + 100.0;
+        let (rows, expected) = (sample_moments(z()), reference::sample_moments(z()));
+        let halves = |rows: &Tensor<2>| [0, dims[3]].map(|start| rows.clone().narrow(1, start, dims[3]).flatten(0, 1));
+        assert_all_close(halves(&rows), halves(&expected));
+        assert_close(sample_moments(z().narrow(0, 1, 1)), rows.clone().narrow(0, 1, 1), 0.0);
+        assert_all_close(merge(rows.clone(), [a(), b()], 1.5), reference::merge(rows, [a(), b()], 1.5));
+        assert_all_close(affine(a(), b().abs(), [c(), d()]), reference::affine(a(), b().abs(), [c(), d()]));
+        let flat = |(trend, weight): (Trend, Tensor<1>)| [trend.level, trend.slope, weight];
+        assert_all_close(flat(trend([a(), b()], c(), 0.3)), flat(reference::trend([a(), b()], c(), 0.3)));
+    }
+
+    fn check(dims: [usize; 4], flag: bool, device: &Device) {
+        check_statistics(dims, device);
+        let [z, other, gradient] = [1, 2, 3].map(|key| move || random(key, dims, device));
+        let [norm, second] = &[4, 5].map(|key| Norm { rectifies: flag, ..Norm::random(key, dims[3], device) });
+        let expected = reference::gradient_sums(z(), norm, gradient(), flag);
+        assert_all_close::<2>(gradient_sums(z(), norm, gradient()).into(), expected.into());
         let trend = || Trend { level: second.shift.clone(), slope: second.scale.clone() };
         let expected = reference::input_gradient(z(), norm, gradient(), flag, trend());
-        assert_close(input_gradient(z(), norm, gradient(), flag, trend()), expected, 1e-5);
+        assert_close(input_gradient(z(), norm, gradient(), trend()), expected, 1e-5);
 
         let (shortcut, held) = (|| (other(), flag.then_some(second)), z());
         assert_close(join(z(), norm, shortcut()), reference::join(z(), norm, shortcut()), 1e-5);
@@ -227,15 +293,5 @@ mod tests {
         fn any_shape_matches_the_reference(dims in [2usize..5, 1usize..20, 1usize..20, 1usize..70], flag: bool) {
             check(dims, flag, &Device::flex());
         }
-    }
-
-    #[test]
-    fn a_single_value_uses_the_running_statistics_and_leaves_them() {
-        let (mut params, device) = (Params::default(), Device::flex());
-        let layer = BatchNorm::new(&mut params, "bn", 4, 1.0);
-        params.initialise(0, &device);
-        let norm = layer.fit(&random(1, [1, 1, 1, 4], &device), true);
-        assert_close(norm.scale, Tensor::ones([4], &device), 1e-5);
-        assert!(layer.running_mean.change().is_none() && layer.running_var.change().is_none());
     }
 }

@@ -1,4 +1,5 @@
-//! The pooling of a ResNet's stem, fused with the norm and the ReLU before it.
+//! Pooling of channels-last maps: the maximum of a ResNet's stem, fused with the norm and the ReLU before it, and the
+//! global average.
 
 mod cpu;
 #[cfg(feature = "gpu")]
@@ -6,9 +7,29 @@ mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{conv::Window, dispatch, norm::Norm};
+use super::{Node, conv::Window, dispatch, maps::Maps, norm::Norm};
+use crate::Pass;
 
 pub(crate) const WINDOW: Window = Window { size: 3, stride: 2 };
+
+/// The maximum over each [`WINDOW`] of `x`, which has a norm and a ReLU pending.
+pub(crate) fn maximum(x: Maps, pass: Pass) -> Tensor<4> {
+    let norm = x.norm.filter(|norm| norm.rectifies).expect("max pooling reads a norm through a ReLU");
+    let mut node = Node::new(pass);
+    let z = node.input(x.values);
+    node.output(max_pool(z.clone(), &norm), move |gradient| max_pool_gradient(z, &norm, gradient).into())
+}
+
+/// `[count, height, width, channels]` to `[count, channels]`. The gradient stays a view until the op before reads it,
+/// where Burn's own would be built from a tensor of ones.
+pub(crate) fn average(x: Tensor<4>, pass: Pass) -> Tensor<2> {
+    let mut node = Node::new(pass);
+    let x = node.input(x);
+    let dims @ [count, height, width, channels] = x.dims();
+    let mean = x.reshape([count, height * width, channels]).mean_dim(1).reshape([count, channels]);
+    let gradient = move |gradient: Tensor<2>| (gradient / (height * width) as f32).reshape([count, 1, 1, channels]);
+    node.output(mean, move |upstream| gradient(upstream).expand(dims).into())
+}
 
 /// The maximum of `relu(norm(z))` over each [`WINDOW`].
 pub(crate) fn max_pool(z: Tensor<4>, norm: &Norm) -> Tensor<4> {
@@ -18,6 +39,19 @@ pub(crate) fn max_pool(z: Tensor<4>, norm: &Norm) -> Tensor<4> {
 /// The gradient of `relu(norm(z))`. It finds the maxima again, so no indices are kept; of equal ones the first wins.
 pub(crate) fn max_pool_gradient(z: Tensor<4>, norm: &Norm, gradient: Tensor<4>) -> Tensor<4> {
     dispatch!(z, max_pool_gradient(z, norm, gradient))
+}
+
+mod shapes {
+    use super::{Norm, Tensor, WINDOW};
+    use crate::trace::Call;
+
+    pub(super) fn max_pool(z: Tensor<4>, _: &Norm) -> Tensor<4> {
+        Call::reading(&z).makes(WINDOW.output(z.dims(), z.dims()[3]))
+    }
+
+    pub(super) fn max_pool_gradient(z: Tensor<4>, _: &Norm, gradient: Tensor<4>) -> Tensor<4> {
+        Call::reading(&z).and(&gradient).makes(z.dims())
+    }
 }
 
 mod reference {

@@ -7,9 +7,12 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
 
-use burn::tensor::Tensor;
+use std::ops::Range;
 
-use super::kernel;
+use burn::tensor::{Device, Tensor};
+
+use super::{Node, kernel};
+use crate::{Bundle, Param, Pass};
 
 /// `target[to] += weight * source[from]`.
 #[derive(Clone, Copy, Debug)]
@@ -29,21 +32,69 @@ impl Links {
         Self(rows.enumerate().map(|(to, from)| Link { to, from, weight: 1.0 }).collect())
     }
 
+    /// A target of `count` rows, from `source`.
+    pub(crate) fn forward(self, count: usize, source: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let source = node.input(source);
+        let sources = source.dims()[0];
+        node.output(self.collect(count, source), move |gradient| self.reversed().collect(sources, gradient).into())
+    }
+
+    /// The blocks of `table` that are linked from, each with its links, whose sources count from its first row.
+    fn by_block(&self, table: &Param) -> impl Iterator<Item = (Range<usize>, Self)> {
+        let width = table.shape()[1];
+        let within = move |block: Range<usize>| {
+            let rows = block.start / width..block.end / width;
+            let links = self.0.iter().filter(|link| rows.contains(&link.from));
+            (block, Self(links.map(|link| Link { from: link.from - rows.start, ..*link }).collect()))
+        };
+        assert!(self.0.iter().all(|link| link.from < table.shape()[0]), "`{}` has no such row", table.name());
+        table.blocks().into_iter().map(within).filter(|(_, links)| !links.0.is_empty())
+    }
+
     /// The transposed matrix.
-    pub(crate) fn reversed(&self) -> Self {
+    fn reversed(&self) -> Self {
         Self(self.0.iter().map(|link| Link { to: link.from, from: link.to, ..*link }).collect())
     }
 
     /// Adds rows of `source` to `target`, in place.
-    pub(crate) fn add(&self, target: Tensor<2>, source: Tensor<2>) -> Tensor<2> {
+    fn add(&self, target: Tensor<2>, source: Tensor<2>) -> Tensor<2> {
         let ([targets, width], [sources, source_width]) = (target.dims(), source.dims());
         assert!(width == source_width && self.0.iter().all(|link| link.to < targets && link.from < sources));
         kernel!(target, add(target, source, &self.0))
     }
 
     /// As [`Links::add`], onto `count` rows of zeros.
-    pub(crate) fn collect(&self, count: usize, source: Tensor<2>) -> Tensor<2> {
+    fn collect(&self, count: usize, source: Tensor<2>) -> Tensor<2> {
         self.add(Tensor::zeros([count, source.dims()[1]], &source.device()), source)
+    }
+}
+
+/// `count` rows, each the sum of its rows of several embedding tables.
+pub(crate) fn embed(lookups: Vec<(Param, Links)>, count: usize, device: &Device, pass: Pass) -> Tensor<2> {
+    let width = lookups[0].0.shape()[1];
+    let as_rows = move |block: Tensor<1>| block.reshape([-1, width as i64]);
+    let mut sum = Tensor::zeros([count, width], device);
+    for (table, links) in &lookups {
+        sum = links.by_block(table).fold(sum, |sum, (block, links)| links.add(sum, as_rows(table.block(block))));
+    }
+    Node::new(pass).output(sum, move |gradient| {
+        for (table, links) in &lookups {
+            for (block, links) in links.by_block(table) {
+                table.accumulate_block(block, |sum| links.reversed().add(as_rows(sum), gradient.clone()).flatten(0, 1));
+            }
+        }
+        Bundle::default()
+    })
+}
+
+mod shapes {
+    use super::{Link, Tensor};
+    use crate::trace::Call;
+
+    /// The links are there twice more: reversed, and by block or as a GPU's tables.
+    pub(super) fn add(target: Tensor<2>, source: Tensor<2>, links: &[Link]) -> Tensor<2> {
+        Call::reading(&source).scratch(3 * size_of_val(links) / size_of::<f32>()).overwrites(target)
     }
 }
 

@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 use super::{Level, NEAREST, Probes, Sizes};
 use crate::ops::gpu::{Buffer, Grid, launch};
 
-/// The strips along each side of an image. [`super::scratch`] counts their bits.
+/// The strips along each side of an image. `super::shapes` counts their bits.
 const STRIPS: usize = 32;
 
 #[derive(Clone, Copy, CubeType, CubeLaunch)]

@@ -54,9 +54,35 @@ pub(crate) fn sample(probes: Probes, levels: Vec<Level>) -> Tensor<2> {
     })
 }
 
-/// A bound on the floats that the backward pass takes besides its results, for `points` in all over `cameras`.
-pub(crate) fn scratch(points: usize, cameras: usize) -> usize {
-    2 * cameras * points.next_multiple_of(32)
+mod shapes {
+    use super::{Level, Probes, Sizes, Tensor};
+    use crate::trace::Call;
+
+    fn reading(probes: &Probes, level: &Level) -> Call {
+        Call::reading(&probes.points).and(&probes.projections).and(&level.features).and(&level.weights)
+    }
+
+    pub(super) fn forward(probes: &Probes, level: &Level, onto: Tensor<2>) -> Tensor<2> {
+        let corners = 4 * Sizes::of(probes, level).points;
+        reading(probes, level).multiplies(corners * onto.shape().num_elements()).overwrites(onto)
+    }
+
+    pub(super) fn probe_gradients(
+        probes: &Probes,
+        level: &Level,
+        gradient: &Tensor<2>,
+        onto: Tensor<3>,
+    ) -> (Tensor<3>, Tensor<3>) {
+        let weights = Call::default().makes(level.weights.dims());
+        (reading(probes, level).and(gradient).overwrites(onto), weights)
+    }
+
+    /// It sorts each camera's points into strips.
+    pub(super) fn feature_gradient(probes: &Probes, level: &Level, gradient: &Tensor<2>) -> Tensor<4> {
+        let Sizes { queries, points, .. } = Sizes::of(probes, level);
+        let dims = level.features.dims();
+        reading(probes, level).and(gradient).scratch(2 * dims[0] * (queries * points).next_multiple_of(32)).makes(dims)
+    }
 }
 
 /// The sizes of one level's job.

@@ -44,11 +44,6 @@ impl Field {
     fn strips(&self, axis: usize) -> usize {
         self.shape[axis].div_ceil(self.chunk)
     }
-
-    /// A bound on the floats that either pass takes besides its inputs and results, and one chunk for each thread.
-    pub(crate) fn scratch(&self, gaussians: usize) -> usize {
-        (self.strips(0) + self.strips(1)) * gaussians.next_multiple_of(64) / 32 + 32 * gaussians
-    }
 }
 
 /// One row for each Gaussian; also the shape of their gradient.
@@ -71,6 +66,34 @@ pub(crate) fn splat(field: Field, splats: Splats) -> Tensor<4> {
         let Splats { means, whitening, values } = dispatch!(gradient, backward(&field, &splats, gradient));
         Bundle::from(means).with(whitening).with(values)
     })
+}
+
+mod shapes {
+    use super::{Field, Splats, Tensor};
+    use crate::trace::Call;
+
+    /// The columns of voxels that a Gaussian of the usual size reaches.
+    const COLUMNS: usize = 40;
+    /// A bound on the floats of a Gaussian's box, its other forms, and on a GPU the sums that its gradient is made of.
+    const EACH: usize = 64;
+
+    /// Besides one chunk for each thread, a pass takes the strips' bits and a few numbers for each Gaussian.
+    fn reading(field: &Field, splats: &Splats) -> Call {
+        let [count, channels] = splats.values.dims();
+        let strips = (field.strips(0) + field.strips(1)) * count.next_multiple_of(64) / 32;
+        let call = Call::reading(&splats.means).and(&splats.whitening).and(&splats.values);
+        call.scratch(strips + count * (EACH + channels))
+    }
+
+    pub(super) fn forward(field: &Field, splats: &Splats) -> Tensor<4> {
+        let ([count, channels], [x, y, z]) = (splats.values.dims(), field.shape);
+        reading(field, splats).multiplies(count * COLUMNS * z * channels).makes([x, y, channels, z])
+    }
+
+    pub(super) fn backward(field: &Field, splats: &Splats, gradient: Tensor<4>) -> Splats {
+        let like = |input: &Tensor<2>| reading(field, splats).and(&gradient).makes(input.dims());
+        Splats { means: like(&splats.means), whitening: like(&splats.whitening), values: like(&splats.values) }
+    }
 }
 
 /// Dense: it holds every distance.

@@ -3,11 +3,13 @@
 mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod streaming;
 
 use burn::tensor::Tensor;
+pub use streaming::{gradient_norm, weights_are_finite};
 
-use super::{dispatch, read};
-use crate::{Param, Params, Result};
+use super::{on_device, read};
+use crate::{Param, Result};
 
 // PyTorch's defaults for AdamW, and the usual momentum for SGD.
 const BETAS: [f64; 2] = [0.9, 0.999];
@@ -60,6 +62,9 @@ impl Update {
 
     /// Updates `weight` and its `moments` from its gradient, which is left at zero.
     pub fn apply(self, weight: &Param, moments: &Moments) {
+        if weight.is_away() {
+            return streaming::apply(self, weight, moments);
+        }
         let gradient = weight.take_gradient();
         let (value, gradient) = match moments {
             Moments::AdamW([first, second]) => {
@@ -97,21 +102,6 @@ impl Update {
     }
 }
 
-/// The L2 norm of all gradients together; NaN if a running statistic would become infinite or NaN.
-///
-/// It depends on all of the step's work, so on a GPU it also shows any allocation that failed.
-pub fn gradient_norm(params: &Params) -> Result<f64> {
-    let (weights, changes): (Vec<bool>, Vec<_>) =
-        params.iter().filter_map(|param| Some((param.is_weight(), param.change()?))).unzip();
-    let squares = weights.into_iter().zip(squares(changes)?);
-    Ok(squares.map(|(weight, square)| f64::from(if weight { square } else { square * 0.0 })).sum::<f64>().sqrt())
-}
-
-/// Whether every parameter is free of NaN, and far enough from infinity that it can be squared.
-pub fn weights_are_finite(params: &Params) -> Result<bool> {
-    Ok(squares(params.iter().map(Param::value).collect())?.iter().all(|square| square.is_finite()))
-}
-
 /// Each tensor's sum of squares, in one trip to the host.
 fn squares(tensors: Vec<Tensor<1>>) -> Result<Vec<f32>> {
     if tensors.is_empty() {
@@ -121,17 +111,17 @@ fn squares(tensors: Vec<Tensor<1>>) -> Result<Vec<f32>> {
 }
 
 fn sum_of_squares(x: Tensor<1>) -> Tensor<1> {
-    dispatch!(x, sum_of_squares(x))
+    on_device!(x, sum_of_squares(x))
 }
 
 /// The weight, its gradient and its two moments, each written over itself.
 fn adamw(tensors: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
-    dispatch!(tensors[0], adamw(tensors, adam))
+    on_device!(tensors[0], adamw(tensors, adam))
 }
 
 /// The weight, its gradient and its velocity, each written over itself.
 fn sgd(tensors: [Tensor<1>; 3], update: Update) -> [Tensor<1>; 3] {
-    dispatch!(tensors[0], sgd(tensors, update))
+    on_device!(tensors[0], sgd(tensors, update))
 }
 
 mod reference {

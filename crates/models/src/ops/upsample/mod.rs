@@ -20,6 +20,29 @@ pub(crate) fn add_doubled(fine: Tensor<4>, coarse: Tensor<4>) -> Tensor<4> {
     })
 }
 
+mod shapes {
+    use super::{Tensor, reference};
+    use crate::{
+        Kernels,
+        trace::{self, Call},
+    };
+
+    pub(super) fn forward(fine: Tensor<4>, coarse: Tensor<4>) -> Tensor<4> {
+        match trace::kernels() {
+            Kernels::Cpu => Call::reading(&coarse).overwrites(fine),
+            Kernels::Gpu => reference::forward(fine, coarse),
+        }
+    }
+
+    pub(super) fn coarse_gradient(gradient: Tensor<4>) -> Tensor<4> {
+        let [count, height, width, channels] = gradient.dims();
+        match trace::kernels() {
+            Kernels::Cpu => Call::reading(&gradient).makes([count, height.div_ceil(2), width.div_ceil(2), channels]),
+            Kernels::Gpu => reference::coarse_gradient(gradient),
+        }
+    }
+}
+
 mod reference {
     use burn::tensor::s;
 

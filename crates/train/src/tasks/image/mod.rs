@@ -56,7 +56,6 @@ pub(crate) struct ImageTask {
     model: Classifier,
     inputs: inputs::Inputs,
     purpose: Purpose,
-    live_norm: bool,
     /// How training sees a picture, and how evaluation does.
     augmented: Transform,
     centred: Transform,
@@ -101,7 +100,7 @@ impl Recipe for ImageTask {
             if augments { Transform::augmented(size, filter).with_min_scale(SMALLEST_CROP) } else { centred };
         let (model, live_norm) = (Classifier::new(config), job.options.batch_norm != Some(BatchNorm::Frozen));
         let model = if live_norm { model } else { model.with_frozen_norm() };
-        Ok(Self { source, model, inputs, purpose, live_norm, augmented, centred })
+        Ok(Self { source, model, inputs, purpose, augmented, centred })
     }
 
     fn check(job: &Job<Options>) -> Result<Census> {
@@ -214,7 +213,6 @@ impl Task for ImageTask {
         let sample = Bytes(3) * config.image_size * config.image_size;
         let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, sample);
         outline.unit = "images".into();
-        outline.independent = !self.live_norm;
         let transforms = [self.centred, scores::thumbnail()];
         let scoring =
             inputs.validation.iter().flat_map(|set| transforms.map(|transform| set.largest_scratch(&transform)));
@@ -251,8 +249,8 @@ impl Task for ImageTask {
         stages
     }
 
-    fn costs(&self, sizes: &[usize], _: Kernels) -> Vec<Cost> {
-        self.model.costs(sizes.len())
+    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
+        self.model.costs_on(sizes.len(), kernels)
     }
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {

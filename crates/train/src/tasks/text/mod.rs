@@ -247,6 +247,7 @@ impl Task for TextTask {
         let lists = self.inputs.training.is_none();
         outline.unit = "sentences".into();
         outline.largest_size = self.max_tokens;
+        outline.sizes_add_up = true;
         outline.resident_bytes = Bytes(self.encoder.tokenizer().bytes())
             + self.inputs.bytes
             + passes::bytes(dimension)

@@ -18,6 +18,8 @@ use crate::harness::{Sandbox, Tensors, fixture};
 
 const LOGITS: f64 = 1e-4;
 const LOSS: f64 = 1e-5;
+/// For ResNet-50, where PyTorch's own float32 loss is up to 1.7e-5 from these figures.
+const DEEP_LOSS: f64 = 5e-5;
 const STATISTICS: f64 = 1e-4;
 /// A ReLU whose input rounds to the other side of zero changes every gradient before it.
 const GRADIENTS: f64 = 2e-3;
@@ -106,7 +108,7 @@ fn assert_near(what: &str, ours: impl IntoIterator<Item = f64>, theirs: &[f64], 
     assert!(ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_near), "{what}: {ours:?} against {theirs:?}");
 }
 
-fn agrees(architecture: &str, gradients: f64) {
+fn agrees(architecture: &str, loss: f64, gradients: f64) {
     let reference = fs::read(fixture(&format!("image/{architecture}.json"))).unwrap();
     let (here, reference): (_, Reference) = (Sandbox::new(), serde_json::from_slice(&reference).unwrap());
     let (before, pictures) = (write_model(&here, &reference), write_pictures(&here));
@@ -116,7 +118,7 @@ fn agrees(architecture: &str, gradients: f64) {
         let (flags, out) = (&run.flags, format!("run{number}"));
         here.run(&format!("train image --data photos --model model --no-augment --no-eval {flags} --out {out}")).ok();
         let (by_adam, losses) = (flags.contains("adamw"), here.curve(&out, "loss"));
-        assert_near(flags, [losses[0]], &run.losses[..1], LOSS);
+        assert_near(flags, [losses[0]], &run.losses[..1], loss);
         assert_near(flags, losses, &run.losses, GRADIENTS);
         assert_near(flags, [here.curve(&out, "grad_norm")[0]], &run.gradient_norms[..1], GRADIENTS);
 
@@ -140,10 +142,10 @@ fn agrees(architecture: &str, gradients: f64) {
 
 #[test]
 fn resnet18_agrees_with_timm() {
-    agrees("resnet18", GRADIENTS);
+    agrees("resnet18", LOSS, GRADIENTS);
 }
 
 #[test]
 fn resnet50_agrees_with_timm() {
-    agrees("resnet50", DEEP_GRADIENTS);
+    agrees("resnet50", DEEP_LOSS, DEEP_GRADIENTS);
 }

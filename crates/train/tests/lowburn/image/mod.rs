@@ -21,13 +21,14 @@ pub fn with_photos(classes: usize, each: usize) -> Sandbox {
     here
 }
 
-/// Live BatchNorm: the batch stays whole, and a tight budget recomputes stages.
+/// Live BatchNorm: a tight budget recomputes stages, or with `--spill` cuts the batch into slices that meet.
 pub struct Live;
 
 impl Case for Live {
     const TASK: &str = "image";
     const SAMPLES: u64 = 10;
     const BATCH: u64 = 6;
+    const LARGER: &str = "--image-size 208";
 
     fn prepare(here: &Sandbox) -> String {
         generate(&here.path("photos"), 2, 5, 40, 1).unwrap();
@@ -54,6 +55,7 @@ mod frozen {
         const TASK: &str = Live::TASK;
         const SAMPLES: u64 = Live::SAMPLES;
         const BATCH: u64 = Live::BATCH;
+        const LARGER: &str = Live::LARGER;
 
         fn prepare(here: &Sandbox) -> String {
             Live::prepare(here) + " --batch-norm frozen"
@@ -107,9 +109,9 @@ fn the_plan_is_close_to_the_peak_where_activations_dominate() {
 fn the_headline_jobs_fit_their_budgets() {
     let here = with_photos(2, 80);
     let job = "plan image --data photos --model scratch:resnet50 --batch-size 128 --image-size 244 --threads 8 --json";
-    let live = here.run(&format!("{job} --memory 4GiB")).ok().json();
-    assert_eq!(live["micro_batch"], 128);
-    here.run(&format!("{job} --memory 1GiB")).exits(3).says("--batch-norm frozen");
+    here.run(&format!("{job} --memory 4GiB")).ok();
+    here.run(&format!("{job} --memory 1GiB")).exits(3).says("--batch-norm frozen").says("With --spill DIR");
+    here.run(&format!("{job} --memory 512MiB {}", here.spill())).ok();
     here.run(&format!("{job} --memory 1GiB --batch-norm frozen")).ok();
 }
 

@@ -52,6 +52,8 @@ unsafe impl Sync for Shared {}
 pub(super) fn convolve(images: &Images, filters: &[f32], direction: Direction, out: &mut [f32], add: bool) {
     let [count, height, width, depth] = images.dims;
     let (tiles, columns) = (images.tiles(), filters.len() / (9 * depth));
+    assert_whole_panels([depth, columns]);
+    assert_eq!(filters.len(), 9 * depth * columns, "the filters have other channels than the images");
     assert_eq!(out.len(), count * height * width * columns, "the output has the wrong size");
     let pass = Convolution { images, filters, direction, columns, out: Shared(out.as_mut_ptr()), add };
 
@@ -76,6 +78,7 @@ pub(super) fn convolve(images: &Images, filters: &[f32], direction: Direction, o
 /// Adds the gradient of the filters to `sum`.
 pub(super) fn add_filter_gradient(x: &Images, gradient: &Images, sum: &mut [f32]) {
     let (rows, columns, tiles) = (gradient.dims[3], x.dims[3], x.tiles());
+    assert_whole_panels([rows, columns]);
     assert!(x.dims[..3] == gradient.dims[..3] && sum.len() == 9 * rows * columns, "the shapes do not agree");
     let (down, across) = (rows.div_ceil(FilterGradient::ROWS), columns.div_ceil(FilterGradient::COLUMNS));
     let mut deep = 1;
@@ -100,6 +103,12 @@ pub(super) fn add_filter_gradient(x: &Images, gradient: &Images, sum: &mut [f32]
     for other in others.chunks(sum.len()) {
         sum.iter_mut().zip(other).for_each(|(total, part)| *total += part);
     }
+}
+
+/// The kernels load and store whole panels of channels, with no check of their own.
+fn assert_whole_panels(channels: [usize; 2]) {
+    let is_whole = |count: &usize| *count > 0 && count.is_multiple_of(TILE_COLUMNS);
+    assert!(channels.iter().all(is_whole), "Winograd's method needs channels in multiples of {TILE_COLUMNS}");
 }
 
 fn is_even_work(tasks: usize) -> bool {

@@ -16,10 +16,10 @@ const SORTS: usize = 4;
 
 /// What one frame's voxels, which are `[x][y][z]`, should be. The last class is free space.
 #[derive(Clone, Copy)]
-pub(super) struct Labels<'a> {
-    pub(super) classes: &'a [u8],
-    pub(super) scored: &'a [bool],
-    pub(super) class_count: usize,
+pub(crate) struct Labels<'a> {
+    pub(crate) classes: &'a [u8],
+    pub(crate) scored: &'a [bool],
+    pub(crate) class_count: usize,
 }
 
 impl Labels<'_> {
@@ -29,7 +29,7 @@ impl Labels<'_> {
     }
 
     /// What the frame adds to the divisor of the cross-entropy.
-    pub(super) fn total_weight(&self) -> f64 {
+    pub(crate) fn total_weight(&self) -> f64 {
         (0..self.scored.len())
             .filter(|&voxel| self.scored[voxel])
             .map(|voxel| f64::from(self.weight(self.classes[voxel])))

@@ -1,0 +1,31 @@
+//! Channels-last feature maps, whose normalisation may still be pending.
+
+use burn::tensor::Tensor;
+
+use super::norm::Norm;
+use crate::{Bundle, store::Stored};
+
+/// `[count, height, width, channels]`.
+///
+/// A normalised tensor is never stored. BatchNorm only attaches a [`Norm`], and the op that reads the maps next applies
+/// it, with its ReLU, as it goes. So a layer keeps one activation where PyTorch keeps two. The gradient of `values` is
+/// that of the normalised maps.
+#[derive(Clone, Debug)]
+pub(crate) struct Maps {
+    pub(crate) values: Tensor<4>,
+    pub(crate) norm: Option<Norm>,
+    /// The copy in a slower tier that `values` came from. Maps that are passed on unchanged are not written again.
+    pub(crate) stored: Option<Stored>,
+}
+
+impl From<Tensor<4>> for Maps {
+    fn from(values: Tensor<4>) -> Self {
+        Self { values, norm: None, stored: None }
+    }
+}
+
+impl From<Maps> for Bundle {
+    fn from(maps: Maps) -> Self {
+        Self::default().with_maps(maps)
+    }
+}

@@ -1,0 +1,158 @@
+//! Where a tensor lives between uses, and in which type.
+//!
+//! Kernels see f32 tensors on their device. An activation that waits is [`Held`], and a parameter that is not on the
+//! device is [`Blocks`]. Only this module knows whether they are on the host or on disk, and how they are written there.
+
+mod blocks;
+mod disk;
+
+use std::{path::Path, sync::Arc};
+
+pub use blocks::BLOCK;
+pub(crate) use blocks::{Blocks, ranges as block_ranges};
+use burn::tensor::{Device, Shape, Tensor};
+use disk::{Extents, SpillFile};
+
+use crate::{
+    Kernels, Result,
+    ops::{self, cpu::Host},
+};
+
+/// Memory that is slower than the device's, and outside the budget. Clones share it.
+///
+/// A disk may fail in the middle of a pass, which has to run to its end, since Burn frees a graph in no other way. So
+/// what the disk should have given is NaN, and the failure is kept for [`Tier::check`], which ends every step.
+#[derive(Clone, Debug)]
+pub struct Tier(Option<Arc<SpillFile>>);
+
+impl Tier {
+    /// The host's memory, for a GPU.
+    pub fn host() -> Self {
+        Self(None)
+    }
+
+    /// A nameless file in `folder`. The system removes it when the process ends, however it ends.
+    pub fn disk(folder: &Path) -> Result<Self> {
+        Ok(Self(Some(Arc::new(SpillFile::create(folder)?))))
+    }
+
+    /// Waits for the writes that are under way, and returns the first failure of any read or write.
+    pub fn check(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |file| file.check())
+    }
+
+    /// The most bytes that the disk has held at once, and all that have been written to it.
+    pub fn usage(&self) -> [u64; 2] {
+        self.0.as_ref().map_or([0; 2], |file| file.usage())
+    }
+
+    /// Starts to copy `tensor` here. Until [`Tier::wait`] it may still take its memory.
+    pub(crate) fn keep(&self, tensor: Tensor<1>) -> Stored {
+        self.write(on_host_or_nan(tensor))
+    }
+
+    /// Waits for the writes that are under way. A failure is left for whoever runs the step to find.
+    pub(crate) fn wait(&self) {
+        _ = self.check();
+    }
+
+    fn write(&self, values: Host) -> Stored {
+        let shape = values.shape();
+        let place = match &self.0 {
+            None => Place::Host(values.into_unshared()),
+            Some(file) => Place::Disk(file.write(values)),
+        };
+        Stored { shape, place: Arc::new(place) }
+    }
+}
+
+/// A tensor in a [`Tier`]. Clones share it, and the last one frees it.
+#[derive(Clone, Debug)]
+pub(crate) struct Stored {
+    shape: Shape,
+    place: Arc<Place>,
+}
+
+#[derive(Debug)]
+enum Place {
+    Host(Host),
+    Disk(Extents),
+}
+
+/// A tensor on its way from a [`Tier`].
+pub(crate) struct Arriving {
+    shape: Shape,
+    values: Box<dyn FnOnce() -> Vec<f32>>,
+}
+
+impl Stored {
+    /// Starts to read it.
+    pub(crate) fn request(&self) -> Arriving {
+        let values: Box<dyn FnOnce() -> Vec<f32>> = match &*self.place {
+            Place::Disk(extents) => Box::new(extents.read()),
+            Place::Host(values) => {
+                let values = values.clone();
+                Box::new(move || values.to_vec())
+            }
+        };
+        Arriving { shape: self.shape.clone(), values }
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        &self.shape
+    }
+}
+
+impl Arriving {
+    fn into_values(self) -> Vec<f32> {
+        (self.values)()
+    }
+
+    /// The tensor may have any rank.
+    pub(crate) fn into_tensor(self, device: &Device) -> Tensor<1> {
+        to_device((self.values)(), self.shape, device)
+    }
+}
+
+/// A plain tensor of any rank, wherever it is.
+#[derive(Clone, Debug)]
+pub(crate) enum Held {
+    OnDevice(Tensor<1>),
+    Away(Stored),
+}
+
+impl Held {
+    /// The tensor on `device`. One that is away stays there too.
+    pub(crate) fn fetch(self, device: &Device) -> Tensor<1> {
+        match self {
+            Self::OnDevice(tensor) => tensor,
+            Self::Away(stored) => stored.request().into_tensor(device),
+        }
+    }
+}
+
+/// The elements of `tensor`, without a copy if they are on the host already.
+pub(crate) fn on_host<const D: usize>(tensor: Tensor<D>) -> Result<Host> {
+    let shape = tensor.shape();
+    Ok(match ops::kernels(&tensor) {
+        Kernels::Cpu => Host::new(tensor),
+        Kernels::Gpu => Host::from_vec(ops::read(tensor)?, shape),
+    })
+}
+
+/// As [`on_host`], for where no error can be returned. A GPU keeps its failure, and what it lost is NaN.
+pub(crate) fn on_host_or_nan<const D: usize>(tensor: Tensor<D>) -> Host {
+    let shape = tensor.shape();
+    on_host(tensor).unwrap_or_else(|_| Host::from_vec(vec![f32::NAN; shape.num_elements()], shape))
+}
+
+/// A tensor of any rank, whatever its type says.
+pub(crate) fn to_device(values: Vec<f32>, shape: Shape, device: &Device) -> Tensor<1> {
+    match Kernels::of(device) {
+        Kernels::Cpu => Host::from_vec(values, shape).into_tensor(),
+        #[cfg(feature = "gpu")]
+        Kernels::Gpu => ops::gpu::upload(&values, shape, device),
+        #[cfg(not(feature = "gpu"))]
+        Kernels::Gpu => Host::from_vec(values, shape).into_tensor::<1>().to_device(device),
+    }
+}

@@ -1,0 +1,68 @@
+//! One micro-batch through a run of stages and back, by the planner's actions.
+
+use burn::tensor::Tensor;
+use lowburn_models::{
+    Bundle, Pass, Stage, Tape,
+    execution::{Parked, Parking},
+};
+
+use crate::plan::Action;
+
+/// What the last of the stages ends in.
+pub(super) enum Ending {
+    /// The micro-batch's share of the loss.
+    Loss,
+    /// A bundle, which has this gradient.
+    Gradient(Bundle),
+}
+
+/// What a run of stages came to.
+pub(super) struct Outcome {
+    pub(super) loss: Option<Tensor<1>>,
+    /// That of the first stage's input.
+    pub(super) gradient: Bundle,
+}
+
+/// Runs all of a model's `stages`, and returns the micro-batch's share of the loss.
+pub(super) fn run_to_loss(stages: &[Stage], actions: &[Action], parking: Parking) -> Tensor<1> {
+    run(stages, actions, Bundle::default(), Ending::Loss, parking).loss.expect("the stages end in the loss")
+}
+
+pub(super) fn run(stages: &[Stage], actions: &[Action], input: Bundle, ending: Ending, parking: Parking) -> Outcome {
+    let recorded = actions.iter().filter(|action| matches!(action, Action::Record(_))).count();
+    assert_eq!(stages.len(), recorded, "a task must give one cost for each stage");
+    let (loss_stage, mut gradient) = match ending {
+        Ending::Loss => (Some(stages.len() - 1), Tensor::<1>::ones([1], parking.hardware.device()).into()),
+        Ending::Gradient(gradient) => (None, gradient),
+    };
+    let mut current = input;
+    let mut held = Vec::<Parked>::new();
+    let mut tapes = Vec::<Tape>::new();
+    let mut loss = None;
+    for &action in actions {
+        current = match action {
+            Action::Forward(stage) => stages[stage].forward(current, Pass::Train),
+            Action::Record(stage) => {
+                let record = if Some(stage) == loss_stage { Stage::record_loss } else { Stage::record };
+                let (output, tape) = record(&stages[stage], current);
+                tapes.push(tape);
+                output
+            }
+            Action::Backward(stage) => {
+                if Some(stage) == loss_stage {
+                    loss = Some(current.pop());
+                }
+                drop(current);
+                gradient = tapes.pop().expect("a schedule records a stage before it").backward(gradient);
+                Bundle::default()
+            }
+            Action::Hold { parked } => {
+                held.push(Parking { tier: parking.tier.filter(|_| parked), ..parking }.park(current.clone()));
+                current
+            }
+            Action::Restore => parking.fetch(held.pop().expect("a schedule restores what it held")),
+        };
+        parking.hardware.make_room();
+    }
+    Outcome { loss, gradient }
+}
