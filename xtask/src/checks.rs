@@ -7,8 +7,18 @@ use crate::{
     workspace::{Features, cargo, plain_cargo, root, run, target},
 };
 
+/// The commit whose public interface every later one keeps.
+const RELEASED: &str = "7d36c3b";
 /// The examples that finish in seconds with no arguments.
-const EXAMPLES: [&str; 5] = ["stream_images", "stream_sentences", "stream_frames", "gaussian_decoder", "own_model"];
+const EXAMPLES: [&str; 7] = [
+    "stream_images",
+    "stream_sentences",
+    "stream_frames",
+    "gaussian_decoder",
+    "own_model",
+    "stock_mlp",
+    "stock_transformer",
+];
 
 pub(crate) fn test(arguments: &[String]) -> Result {
     let (required, filters): (Vec<_>, Vec<_>) = arguments.iter().partition(|word| *word == "--require-gpu");
@@ -51,7 +61,19 @@ pub(crate) fn lint() -> Result {
     }
     let denied = ["--", "-D", "warnings"];
     clippy::workspace()?;
+    public_interface()?;
     // The bare trainer: no task, no command line and no GPU.
     let bare = ["clippy", "--release", "--locked", "--package", "lowburn-train", "--no-default-features"];
     run(plain_cargo().args(bare).arg("--target-dir").arg(target()?).args(["--lib", "--examples"]).args(denied))
+}
+
+/// Holds the libraries against the release, if `cargo-semver-checks` is installed.
+fn public_interface() -> Result {
+    if !plain_cargo().args(["semver-checks", "--version"]).output().is_ok_and(|output| output.status.success()) {
+        eprintln!("cargo-semver-checks is not installed, so only the released example checks the public interface.");
+        return Ok(());
+    }
+    let against = ["--baseline-rev", RELEASED, "--release-type", "minor", "--default-features"];
+    let libraries = ["lowburn-data", "lowburn-models", "lowburn-train"].map(|name| ["--package", name]);
+    run(plain_cargo().arg("semver-checks").args(against).args(libraries.as_flattened()))
 }
