@@ -44,7 +44,7 @@ pub mod resnet;
 pub mod weights;
 
 pub use burn;
-pub use device::{DeviceChoice, Hardware, Kernels, Limits};
+pub use device::{DeviceChoice, Diagnosis, Hardware, Kernels, Limits, Package, Precision};
 pub use error::{Error, Result};
 pub use params::{Init, Param, Params};
 pub use stage::{Bundle, Pass, Stage, Tape};
@@ -60,7 +60,7 @@ pub mod execution {
     };
 }
 
-/// Where downloads and tuning results are kept: `LOWBURN_CACHE`, else `lowburn` in the user's cache folder.
+/// Where downloads and compiled kernels are kept: `LOWBURN_CACHE`, else `lowburn` in the user's cache folder.
 #[cfg(any(feature = "hub", feature = "gpu"))]
 fn cache_folder() -> std::path::PathBuf {
     let chosen = std::env::var_os("LOWBURN_CACHE").filter(|folder| !folder.is_empty());

@@ -36,14 +36,15 @@ impl Optimizer {
 
     /// Applies the gradients, whose norm is `norm`, and the running statistics that the step proposed.
     pub(crate) fn step(&self, task: &impl Task, settings: &Settings, step: u64, rate: f64, norm: f64) {
-        for (weight, moments) in &self.weights {
-            let mut update = Update::new(step, rate * task.rate_factor(weight.name()));
+        let factor = |(weight, _): &(Param, Moments)| task.rate_factor(weight.name());
+        for weights in self.weights.chunk_by(|a, b| factor(a) == factor(b)) {
+            let mut update = Update::new(step, rate * factor(&weights[0]));
             update.decay = settings.weight_decay;
             if settings.clip > 0.0 {
                 // As `torch.nn.utils.clip_grad_norm_`.
                 update.scale = (settings.clip / (norm + 1e-6)).min(1.0);
             }
-            update.apply(weight, moments);
+            update.apply_all(weights.iter().map(|(weight, moments)| (weight, moments)));
         }
         task.params().iter().for_each(Update::commit);
     }

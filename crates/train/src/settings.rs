@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use lowburn_data::Bytes;
-use lowburn_models::DeviceChoice;
+use lowburn_models::{DeviceChoice, Precision};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Error, Result};
@@ -25,6 +25,8 @@ pub struct Settings {
     pub spill: Option<PathBuf>,
     /// Where to train.
     pub device: DeviceChoice,
+    /// The arithmetic of matrix products.
+    pub precision: Precision,
     /// Threads for kernels and for decoding. `None` takes one for each core.
     pub threads: Option<usize>,
     /// Samples in each step of the optimizer, whatever the budget.
@@ -60,6 +62,7 @@ impl Default for Settings {
             memory: None,
             spill: None,
             device: DeviceChoice::Auto,
+            precision: Precision::Fp32,
             threads: None,
             batch_size: 32,
             epochs: None,

@@ -35,6 +35,8 @@ pub struct Trainer {
     budget: Bytes,
     /// What a GPU could give this process when it was opened, if that is less than the budget.
     shortage: Option<Bytes>,
+    /// Why the device does not work in the precision that was asked for.
+    ignored_precision: Option<&'static str>,
     pool: rayon::ThreadPool,
 }
 
@@ -50,7 +52,7 @@ impl Trainer {
         let hardware = Hardware::open(settings.device)?;
         system::settle();
         let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let free = if hardware.limits().is_some() { hardware.free_memory().map(Bytes) } else { system::free_memory() };
+        let free = if hardware.limits().is_some() { available(&hardware) } else { system::free_memory() };
         let budget = settings.memory.unwrap_or_else(|| free.map_or(FALLBACK_BUDGET, less_margin));
         let shortage = available(&hardware).filter(|&available| available < budget);
         (settings.memory, settings.device, settings.threads) = (Some(budget), hardware.choice(), Some(threads));
@@ -58,7 +60,8 @@ impl Trainer {
         let pool =
             pool.map_err(|cause| Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads")))?;
         let (console, task_settings) = (Console::new(false), toml::Table::new());
-        Ok(Self { settings, hardware, console, interrupt: Arc::default(), task_settings, budget, shortage, pool })
+        let (interrupt, ignored_precision) = (Arc::default(), hardware.set_precision(settings.precision).err());
+        Ok(Self { settings, hardware, console, interrupt, task_settings, budget, shortage, ignored_precision, pool })
     }
 
     /// Writes nothing to standard error.
@@ -101,7 +104,7 @@ impl Trainer {
             system::settle();
             self.remarks().for_each(|remark| self.console.note(remark));
             plan.house(task.params(), &Params::default(), self.hardware.device());
-            self.hardware.confine(plan.planned_bytes.0);
+            self.reserve(&plan);
             task.load(self.settings.seed, self.hardware.device())?;
             plan.check_tier()?;
             let result = run(&self.inference(&plan, &skip));
@@ -162,11 +165,26 @@ impl Trainer {
         Plan { tier: failed.tier.clone(), ..self.plan_within(task, Some(optimizer), room, backend) }
     }
 
+    /// Takes what `plan` needs of a GPU, and sets its arithmetic, before anything is loaded.
+    pub(crate) fn reserve(&self, plan: &Plan) {
+        _ = self.hardware.set_precision(self.settings.precision);
+        if let Err(cause) = self.hardware.reserve(plan.planned_bytes.0, self.budget.0) {
+            self.console.note(format!(
+                "warning: the device would not give {} at once ({cause}), so steps will be slower and may fail; close \
+                 other programs that use it, or lower --memory",
+                plan.planned_bytes
+            ));
+        }
+    }
+
     /// What the user should know of the device.
     fn remarks(&self) -> impl Iterator<Item = String> {
         let passed_over = self.hardware.passed_over().iter().map(|reason| format!("Not using {reason}"));
+        let ignored =
+            self.ignored_precision.map(|reason| format!("warning: --precision has no effect, since {reason}"));
+        let notes = self.hardware.notes().into_iter().chain(ignored);
         // Windows would not fail the allocations, but serve them from the host's memory at a fraction of the speed.
-        passed_over.chain(self.shortage.map(|left| {
+        passed_over.chain(notes).chain(self.shortage.map(|left| {
             format!("warning: the budget is {}, but the device has only {left} free; planning for that", self.budget)
         }))
     }

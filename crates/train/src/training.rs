@@ -91,7 +91,7 @@ impl<'a, T: Task> Run<'a, T> {
         let folder = Folder::claim(folder, opening, trainer, &outline)?;
         plan.house(task.params(), &optimizer.state, device);
         system::settle();
-        trainer.hardware.confine(plan.planned_bytes.0);
+        trainer.reserve(&plan);
         let state = match folder.checkpoints().load(task.params(), &optimizer.state, device, console)? {
             Some(state) => state.resumed(steps, console)?,
             None => {
@@ -206,7 +206,6 @@ impl<'a, T: Task> Run<'a, T> {
         let plan = self.trainer.plan_below(self.task, &self.optimizer, &self.plan);
         let leaner = plan.planned_bytes < self.plan.planned_bytes;
         if leaner {
-            self.trainer.hardware.confine(plan.planned_bytes.0);
             self.plan = plan;
         }
         let planned = self.plan.planned_bytes;

@@ -1,81 +1,109 @@
 //! What CUDA and wgpu share: how CubeCL is set up, how its memory is kept to a plan, and how a failure is noticed.
 //!
 //! CubeCL's pool carves pages of the size of the largest tensor, and what that wastes cannot be known from shapes. So
-//! it is not used: each tensor is an allocation of its own from the driver's pool, and goes back when it is dropped.
+//! it is not used: each tensor is an allocation of its own, and goes back when it is dropped.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc, Mutex, MutexGuard, Once, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Mutex, Once,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use burn::{
-    backend::DispatchDevice,
-    tensor::{Device, TensorData},
-};
+use burn::{backend::DispatchDevice, tensor::Device};
 use burn_cubecl::CubeDevice;
 use cubecl::{
     MemoryAllocationMode, MemoryScope,
     client::Client,
     config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig, memory::CudaAllocator, streaming::StreamPolicy},
+    future::block_on,
+    server::Handle,
 };
 
-use super::{Accelerator, Limits, tuning};
-use crate::{Error, Result, ops};
+pub(crate) use super::failure::brief;
+pub(super) use super::failure::{Failure, lock};
+use super::{Accelerator, Limits, Precision, failure::unwound, trial};
+use crate::Result;
 
 pub(super) const MIB: u64 = 1 << 20;
-/// What may be allocated between two calls of [`Driver::make_room`].
+/// The bytes that an op may allocate for its own use, beyond those that it states.
+pub(crate) const OP_SCRATCH: u64 = 80 * MIB;
+/// What may be allocated between two waits for a driver that [frees late](Driver::frees_late).
 const STRIDE: u64 = 16 * MIB;
-/// Kernels number their units and elements with 32 bits.
-const LARGEST_BUFFER: u64 = 1 << 33;
+/// Kernels number their units and elements with 32 bits, and cuBLAS with 31.
+const LARGEST_BUFFER: u64 = (1 << 33) - 4;
 
 /// Every GPU that this process has opened.
 static OPENED: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
 
 /// What differs between the backends.
 pub(super) trait Driver: Send + Sync {
+    /// Looks for what is optional, once a test kernel has run.
+    fn examine(&self, _client: &Client) {}
+
     /// All but the workspace and the largest buffer, which [`Gpu::start`] fills in.
     fn limits(&self) -> Limits;
+
+    /// What the user should know of how the device is run.
+    fn notes(&self) -> Vec<String>;
 
     /// Whether the device is the CPU in disguise.
     fn is_software(&self) -> bool {
         false
     }
 
-    /// The bytes that the device could still give to this process.
+    /// The bytes that the device could still give to tensors.
     fn free(&self) -> Option<u64>;
 
     /// The bytes that the driver holds for tensors, or the most that it has held. `None` if it does not say.
     fn held(&self) -> Option<u64>;
 
-    /// Learns how the driver's pool behaves, while it is still empty.
-    fn examine(&self, _client: &Client) {}
+    /// Sets `planned` bytes aside for tensors, which may never take more than `budget`. An error says why the driver
+    /// would not, and work can go on.
+    fn reserve(&self, _client: &Client, _planned: u64, _budget: u64) -> Result<(), String> {
+        Ok(())
+    }
 
-    /// Sets what the driver may hold for tensors.
-    fn confine(&self, _bytes: u64) {}
+    /// Whether a dropped tensor stays on the device until the work that used it is waited for.
+    fn frees_late(&self) -> bool {
+        false
+    }
 
-    /// Sees to it that dropped tensors do not stay on the device beside `bytes` of new ones.
-    fn make_room(&self, client: &Client, bytes: u64);
+    /// An error says why products stay in fp32.
+    fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
+        precision.without_cublas()
+    }
 
-    /// Hands all unused memory back.
-    fn trim(&self) {}
+    /// Whether [`Driver::multiply`] works.
+    fn has_library(&self) -> bool {
+        false
+    }
+
+    /// Queues `product` with the vendor's library.
+    fn multiply(&self, _client: &Client, _product: Product) -> Result<(), String> {
+        Err("this device has no library of products".into())
+    }
 }
 
-/// The first failure since the last recovery. Work on a GPU is asynchronous, so it is kept until a result is asked for.
-#[derive(Clone, Default)]
-pub(super) struct Failure(Arc<Mutex<Option<String>>>);
+/// `out = a · b`, or `out += a · b`, as a vendor's library takes it. Each matrix lies wholly inside its handle.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct Product {
+    /// `a` is `[m, k]` and `b` is `[k, n]`.
+    pub(crate) sizes: [usize; 3],
+    pub(crate) factors: [Factor; 2],
+    /// Row-major, with no gaps.
+    pub(crate) out: Handle,
+    pub(crate) adds: bool,
+}
 
-impl Failure {
-    pub(super) fn note(&self, cause: &str) {
-        lock(&self.0).get_or_insert_with(|| brief(cause));
-    }
+/// A row-major matrix whose rows are `pitch` apart, or the transpose of one.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct Factor {
+    pub(crate) handle: Handle,
+    pub(crate) transposed: bool,
+    pub(crate) pitch: usize,
 }
 
 /// A GPU on which a test kernel has run.
 pub(crate) struct Gpu {
-    pub(crate) is_software: bool,
     device: Device,
     name: String,
     limits: Limits,
@@ -98,12 +126,14 @@ pub(super) fn configure() {
         config.streaming.policy = StreamPolicy::Single;
         config.memory.cuda.allocator = CudaAllocator::Async;
         config.environment.path = CacheConfig::Directory(crate::cache_folder().join("kernels"));
-        #[cfg(feature = "autotune")]
-        {
-            config.compilation.cache = true;
-        }
         CubeClRuntimeConfig::try_set(config.override_from_env());
     });
+}
+
+/// Starts CubeCL on `device`, unless it runs there already.
+pub(super) fn connect(device: &Device) -> Result<(CubeDevice, Client), String> {
+    let DispatchDevice::Cube(cube) = device.as_dispatch().clone() else { unreachable!("it is a GPU") };
+    unwound(|| cube.client()).map(|client| (cube, client))
 }
 
 impl Gpu {
@@ -114,42 +144,43 @@ impl Gpu {
         driver: impl Driver + 'static,
         failure: Failure,
     ) -> Result<&'static Self, String> {
-        let DispatchDevice::Cube(cube) = device.as_dispatch().clone() else { unreachable!("it is a GPU") };
-        let client = unwound(|| cube.client())?;
+        let (cube, client) = connect(&device)?;
         // SAFETY: it only chooses a pool, for the one stream, before anything is allocated.
         unsafe { client.allocation_mode(MemoryAllocationMode::Dedicated) };
+        unwound(|| trial::run(&client, &failure))??;
+        driver.examine(&client);
         let limits = Limits {
-            workspace: ops::gpu::workspace(&client) + STRIDE,
+            workspace: OP_SCRATCH + STRIDE,
             largest_buffer: client.properties().memory.max_page_size.min(LARGEST_BUFFER),
             ..driver.limits()
         };
-        let (is_software, driver) = (driver.is_software(), Box::new(driver));
         let (unchecked, peak) = Default::default();
-        let gpu = Self { is_software, device, name, limits, cube, client, driver, failure, unchecked, peak };
+        let gpu = Self { device, name, limits, cube, client, driver: Box::new(driver), failure, unchecked, peak };
         let gpu: &Self = Box::leak(Box::new(gpu));
         lock(&OPENED).push(gpu);
-        unwound(|| gpu.test())??;
-        gpu.driver.examine(&gpu.client);
-        if cfg!(feature = "autotune") {
-            tuning::measure_bandwidth(&gpu.client, &gpu.device);
-        }
         gpu.recover();
         Ok(gpu)
-    }
-
-    fn test(&self) -> Result<(), String> {
-        let halves = ops::upload::<2>(TensorData::new(vec![0.5f32; 2], [2, 1]), &self.device);
-        match ops::read(ops::linear::add_column_sums(halves, ops::upload(TensorData::from([0.0f32]), &self.device))) {
-            Ok(sum) if sum == [1.0] => Ok(()),
-            Ok(sum) => Err(format!("a test kernel made {sum:?} of 0.5 + 0.5")),
-            Err(Error::Device(cause)) => Err(format!("a test kernel failed ({cause})")),
-            Err(other) => Err(other.to_string()),
-        }
     }
 
     /// The GPU behind `device`, if it was opened through [`Hardware`](super::Hardware).
     pub(crate) fn of(device: &CubeDevice) -> Option<&'static Self> {
         lock(&OPENED).iter().copied().find(|gpu| gpu.cube == *device)
+    }
+
+    pub(crate) fn is_software(&self) -> bool {
+        self.driver.is_software()
+    }
+
+    /// Whether [`Gpu::multiply`] works.
+    pub(crate) fn has_library(&self) -> bool {
+        self.driver.has_library()
+    }
+
+    /// Queues `product` with the vendor's library.
+    pub(crate) fn multiply(&self, product: Product) {
+        if let Err(cause) = self.driver.multiply(&self.client, product) {
+            self.fail(&cause);
+        }
     }
 
     /// To be called before `bytes` are allocated.
@@ -164,7 +195,7 @@ impl Gpu {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        lock(&self.failure.0).clone().map_or(Ok(()), |cause| Err(Error::Device(cause)))
+        self.failure.check()
     }
 }
 
@@ -177,15 +208,21 @@ impl Accelerator for Gpu {
         &self.name
     }
 
+    fn notes(&self) -> Vec<String> {
+        self.driver.notes()
+    }
+
     fn limits(&self) -> Limits {
         self.limits
     }
 
     fn make_room(&self, bytes: u64) {
-        // This returns once CubeCL's thread has made the allocations that were asked for, not once the GPU is done.
-        _ = self.client.flush();
-        self.peak();
-        self.driver.make_room(&self.client, bytes.max(STRIDE));
+        if self.driver.frees_late() {
+            // This returns once CubeCL's thread has made the allocations that were asked for.
+            _ = self.client.flush();
+            self.peak();
+            _ = block_on(self.client.sync());
+        }
         self.unchecked.store(bytes, Relaxed);
     }
 
@@ -199,12 +236,17 @@ impl Accelerator for Gpu {
         self.driver.free()
     }
 
-    fn confine(&self, bytes: u64) {
-        self.driver.confine(bytes.saturating_sub(self.limits.context));
+    fn reserve(&self, planned: u64, budget: u64) -> Result<(), String> {
+        let [planned, budget] = [planned, budget].map(|bytes| bytes.saturating_sub(self.limits.context));
+        self.driver.reserve(&self.client, planned, budget)
+    }
+
+    fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
+        self.driver.set_precision(precision)
     }
 
     fn finish(&self) -> Result<()> {
-        if let Err(cause) = cubecl::future::block_on(self.client.sync()) {
+        if let Err(cause) = block_on(self.client.sync()) {
             self.fail(&cause.to_string());
         }
         self.check()
@@ -214,8 +256,7 @@ impl Accelerator for Gpu {
         _ = self.finish();
         _ = self.client.memory_cleanup();
         _ = self.finish();
-        self.driver.trim();
-        *lock(&self.failure.0) = None;
+        self.failure.forget();
     }
 }
 
@@ -223,23 +264,4 @@ impl std::fmt::Debug for Gpu {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name)
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// CubeCL panics where a driver refuses to start, and its tuner where no candidate can run.
-pub(crate) fn unwound<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        brief(text.unwrap_or("it stopped without a reason"))
-    })
-}
-
-/// One line of a message that may go on with a kernel's source or a backtrace.
-pub(crate) fn brief(message: &str) -> String {
-    const MOST: usize = 400;
-    let message = message.split("[Source]").next().unwrap_or(message);
-    message.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MOST).collect()
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use burn::tensor::Device;
 
-use super::{Accelerator, DeviceChoice, Kernels, Limits, Missing};
+use super::{Accelerator, DeviceChoice, Kernels, Limits, Missing, Precision};
 use crate::{Error, Result};
 
 /// A device that is known to work.
@@ -29,7 +29,7 @@ impl Hardware {
         match choice {
             DeviceChoice::Cpu => Ok(Self::cpu()),
             DeviceChoice::Auto => Ok(Self::best()),
-            _ => Self::open_gpu(choice, true).map_err(|Missing { cause, remedy }| Error::NoDevice {
+            _ => Self::open_gpu(choice, true).map_err(|Missing { cause, remedy, .. }| Error::NoDevice {
                 device: choice.to_string(),
                 cause,
                 remedy: format!("{remedy}, or use --device cpu"),
@@ -43,7 +43,7 @@ impl Hardware {
         for (name, choice) in gpus.into_iter().filter(|(name, _)| Self::backends().contains(name)) {
             match Self::open_gpu(choice, false) {
                 Ok(found) => return Self { passed_over, ..found },
-                Err(Missing { cause, remedy }) => passed_over.push(format!("{name}: {cause}; to use it, {remedy}")),
+                Err(Missing { cause, remedy, .. }) => passed_over.push(format!("{name}: {cause}; to use it, {remedy}")),
             }
         }
         if passed_over.is_empty() {
@@ -53,7 +53,7 @@ impl Hardware {
     }
 
     #[cfg_attr(not(feature = "wgpu"), allow(unused_variables))]
-    fn open_gpu(choice: DeviceChoice, software: bool) -> Result<Self, Missing> {
+    pub(super) fn open_gpu(choice: DeviceChoice, software: bool) -> Result<Self, Missing> {
         let gpu: Result<&dyn Accelerator, Missing> = match choice {
             #[cfg(feature = "cuda")]
             DeviceChoice::Cuda(index) => super::cuda::open(index).map(|gpu| gpu as _),
@@ -61,7 +61,7 @@ impl Hardware {
             DeviceChoice::Wgpu => super::wgpu::open(software).map(|gpu| gpu as _),
             _ => {
                 let feature = if choice == DeviceChoice::Wgpu { "wgpu" } else { "cuda" };
-                Err(Missing::new("this build lacks that backend", format!("build with --features {feature},autotune")))
+                Err(Missing::new("this build lacks that backend", format!("build with --features {feature}")))
             }
         };
         gpu.map(|gpu| Self { choice, device: gpu.device(), gpu: Some(gpu), passed_over: Vec::new() })
@@ -81,6 +81,16 @@ impl Hardware {
     /// For each backend that [`DeviceChoice::Auto`] would have preferred: its name, what was missing, and the remedy.
     pub fn passed_over(&self) -> &[String] {
         &self.passed_over
+    }
+
+    /// What the user should know of how a GPU is run, such as which of NVIDIA's libraries were found.
+    pub fn notes(&self) -> Vec<String> {
+        self.gpu.map(Accelerator::notes).unwrap_or_default()
+    }
+
+    /// Sets the arithmetic of this device's products, for the whole process. An error says why they stay in fp32.
+    pub fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
+        self.gpu.map_or_else(|| precision.without_cublas(), |gpu| gpu.set_precision(precision))
     }
 
     /// The device to make tensors on.
@@ -103,14 +113,22 @@ impl Hardware {
         self.gpu?.free()
     }
 
-    /// The most bytes that this process has held on a GPU: its pool, and the allowance for its context.
+    /// The most bytes that this process has held on a GPU: the memory for its tensors, and the allowance for its context.
     pub fn peak_memory(&self) -> Option<u64> {
         self.gpu.map(Accelerator::peak)
     }
 
-    /// Keeps a GPU's driver from holding on to freed memory where that would take the process past `bytes`.
+    /// On CUDA, takes `planned` bytes of the card for this process at once, and from then on refuses any tensor that
+    /// would take it past `budget`. Both count the context.
+    ///
+    /// An error says why the driver would not give that much. Work can go on, more slowly, and the budget still holds.
+    pub fn reserve(&self, planned: u64, budget: u64) -> Result<(), String> {
+        self.gpu.map_or(Ok(()), |gpu| gpu.reserve(planned, budget))
+    }
+
+    /// [`Hardware::reserve`], for a plan that takes all of a budget of `bytes`.
     pub fn confine(&self, bytes: u64) {
-        self.gpu.inspect(|gpu| gpu.confine(bytes));
+        _ = self.reserve(bytes, bytes);
     }
 
     /// Lets a GPU free what has been dropped. The fused ops do so as they go; this covers Burn's own, between stages.
@@ -123,7 +141,7 @@ impl Hardware {
         self.gpu.map_or(Ok(()), Accelerator::finish)
     }
 
-    /// Hands a GPU's unused memory back, and forgets its failure. Drop all that the failed work made first.
+    /// Frees what a GPU holds for dropped tensors, and forgets its failure. Drop all that the failed work made first.
     pub fn recover(&self) {
         self.gpu.inspect(|gpu| gpu.recover());
     }

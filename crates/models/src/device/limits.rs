@@ -6,9 +6,9 @@
 pub struct Limits {
     /// The driver's context and the kernels' code. It is an allowance: no driver tells a process its own.
     pub context: u64,
-    /// The scratch of convolutions, matrix products, their tuning and transfers, which no stage's cost includes.
+    /// The scratch of convolutions, matrix products and transfers, which no stage's cost includes.
     pub workspace: u64,
-    /// What the driver's pool may hold unused, whatever the job.
+    /// What may be held unused, whatever the job.
     pub spare: u64,
     /// The largest single tensor.
     pub largest_buffer: u64,

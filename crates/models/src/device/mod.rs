@@ -4,11 +4,17 @@
 mod cuda;
 #[cfg(feature = "gpu")]
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+mod failure;
+#[cfg(feature = "gpu")]
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 pub(crate) mod gpu;
 mod hardware;
 mod limits;
+mod precision;
+mod survey;
 #[cfg(feature = "gpu")]
-mod tuning;
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+mod trial;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
@@ -17,7 +23,9 @@ use std::{fmt, str::FromStr};
 use burn::{backend::DispatchDevice, tensor::Device};
 pub use hardware::Hardware;
 pub use limits::Limits;
+pub use precision::Precision;
 use serde::{Deserialize, Serialize};
+pub use survey::{Diagnosis, Package};
 
 /// Which device to use, as `--device` spells it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +89,7 @@ impl From<DeviceChoice> for String {
 pub enum Kernels {
     /// Threaded SIMD kernels.
     Cpu,
-    /// CubeCL kernels, and Burn's matmul.
+    /// CubeCL kernels, and cuBLAS where it is found.
     Gpu,
 }
 
@@ -95,10 +103,12 @@ impl Kernels {
 trait Accelerator: fmt::Debug + Sync {
     fn device(&self) -> Device;
     fn name(&self) -> &str;
+    fn notes(&self) -> Vec<String>;
     fn limits(&self) -> Limits;
     fn free(&self) -> Option<u64>;
     fn peak(&self) -> u64;
-    fn confine(&self, bytes: u64);
+    fn reserve(&self, planned: u64, budget: u64) -> Result<(), String>;
+    fn set_precision(&self, precision: Precision) -> Result<(), &'static str>;
     /// Before `bytes` are allocated.
     fn make_room(&self, bytes: u64);
     fn finish(&self) -> crate::Result<()>;
@@ -110,10 +120,12 @@ trait Accelerator: fmt::Debug + Sync {
 struct Missing {
     cause: String,
     remedy: String,
+    /// The download that the remedy names, if it names one.
+    package: Option<Package>,
 }
 
 impl Missing {
     fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into() }
+        Self { cause: cause.into(), remedy: remedy.into(), package: None }
     }
 }

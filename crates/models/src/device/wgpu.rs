@@ -6,7 +6,7 @@ use burn::tensor::{
     Device,
     wgpu::{WgpuSetup, wgpu},
 };
-use cubecl::{client::Client, future::block_on};
+use cubecl::future::block_on;
 
 use super::{
     Limits, Missing,
@@ -28,7 +28,7 @@ struct Wgpu {
 pub(super) fn open(software: bool) -> Result<&'static Gpu, Missing> {
     static OPENED: Mutex<Option<&Gpu>> = Mutex::new(None);
     let mut opened = gpu::lock(&OPENED);
-    if let Some(gpu) = opened.filter(|gpu| software || !gpu.is_software) {
+    if let Some(gpu) = opened.filter(|gpu| software || !gpu.is_software()) {
         return Ok(gpu);
     }
     gpu::configure();
@@ -79,6 +79,11 @@ impl Driver for Wgpu {
         Limits { context, block: BLOCK, granule: MIB / 16, ..Limits::default() }
     }
 
+    fn notes(&self) -> Vec<String> {
+        let software = "This adapter runs on the CPU, so --device cpu is faster, and --device auto passes it over";
+        self.is_software().then(|| software.into()).into_iter().collect()
+    }
+
     fn is_software(&self) -> bool {
         is_software(&self.adapter)
     }
@@ -92,9 +97,8 @@ impl Driver for Wgpu {
         self.device.generate_allocator_report().map(|report| report.total_reserved_bytes)
     }
 
-    /// wgpu frees a buffer only when the work that uses it is done.
-    fn make_room(&self, client: &Client, _bytes: u64) {
-        _ = block_on(client.sync());
+    fn frees_late(&self) -> bool {
+        true
     }
 }
 

@@ -46,15 +46,16 @@ impl Packing {
         &self.keys
     }
 
-    /// Three numbers for each token: its key, its sentence's first token and that sentence's length. They are uploaded
-    /// once, to the device of `beside`.
+    /// Three numbers for each token: its key, its sentence's first token and that sentence's length. Then each
+    /// sentence's first token. They are uploaded once, to the device of `beside`.
     #[cfg(feature = "gpu")]
     pub(crate) fn table(&self, beside: &Buffer) -> &Buffer {
         self.table.get_or_init(|| {
             let entry = |((sentence, _), &key): ((usize, usize), &u32)| {
                 [key, self.spans[sentence].start as u32, self.spans[sentence].len() as u32]
             };
-            beside.table(&self.places().zip(self.keys()).flat_map(entry).collect::<Vec<_>>())
+            let firsts = self.spans.iter().map(|span| span.start as u32);
+            beside.table(&self.places().zip(self.keys()).flat_map(entry).chain(firsts).collect::<Vec<_>>())
         })
     }
 

@@ -49,8 +49,6 @@ pub(crate) fn random<const D: usize>(key: u64, shape: [usize; D], device: &Devic
 #[track_caller]
 pub(crate) fn assert_close<const D: usize>(found: Tensor<D>, expected: Tensor<D>, tolerance: f32) {
     assert_eq!(found.dims(), expected.dims());
-    #[cfg(feature = "gpu")]
-    let tolerance = if tolerance > 0.0 && has_tf32(&found) { tolerance.max(5e-3) } else { tolerance };
     let (found, expected) = (super::read(found).unwrap(), super::read(expected).unwrap());
     let bound = tolerance * expected.iter().fold(1e-6f32, |largest, value| largest.max(value.abs()));
     for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
@@ -92,12 +90,4 @@ pub(crate) fn assert_finite_differences<const D: usize>(
             assert!((found - expected).abs() <= bound, "input {input}, element {index}: {found} is not {expected}");
         }
     }
-}
-
-/// Whether products on the device of `tensor` may round their factors to ten bits, as tensor cores do.
-#[cfg(feature = "gpu")]
-fn has_tf32<const D: usize>(tensor: &Tensor<D>) -> bool {
-    let tf32 = cubecl::ir::ElemType::Float(cubecl::ir::FloatKind::TF32);
-    super::kernels(tensor) == crate::Kernels::Gpu
-        && super::gpu::primitive(tensor.clone().without_autodiff()).client.properties().supports_type(tf32)
 }

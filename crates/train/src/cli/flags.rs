@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use lowburn_data::Bytes;
-use lowburn_models::DeviceChoice;
+use lowburn_models::{DeviceChoice, Precision};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::{OptimizerKind, Schedule, Settings};
@@ -27,6 +27,9 @@ pub(super) struct RunFlags {
     /// auto, cpu, wgpu, cuda or cuda:N
     #[arg(long)]
     device: Option<DeviceChoice>,
+    /// The arithmetic of matrix products; tf32 is faster and less exact, on NVIDIA's cards since Ampere with cuBLAS
+    #[arg(long, value_parser = one_of::<Precision>(&["fp32", "tf32"]), ignore_case = true)]
+    precision: Option<Precision>,
     /// Threads for kernels and for decoding [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -103,6 +106,7 @@ pub(super) fn settings(run: &RunFlags, train: &TrainFlags) -> Settings {
         memory: run.memory,
         spill: run.spill.clone(),
         device: run.device.unwrap_or(defaults.device),
+        precision: run.precision.unwrap_or(defaults.precision),
         threads: run.threads,
         batch_size: run.batch_size.unwrap_or(defaults.batch_size),
         epochs: train.epochs,

@@ -4,6 +4,7 @@ mod advice;
 mod check;
 mod commands;
 mod compare;
+mod doctor;
 mod eval;
 pub(crate) mod flags;
 mod interrupt;
@@ -167,6 +168,7 @@ fn command() -> Command {
         .subcommand(by_model("eval", "Score a model").args([json(), eval_out]).after_help(EVAL_EXAMPLES))
         .subcommand(by_model("predict", "Run a model on new data").args(predict_flags).after_help(PREDICT_EXAMPLES))
         .subcommand(compare::command().arg(json()))
+        .subcommand(doctor::command().arg(json()))
         .subcommand(completions.after_help(COMPLETIONS_EXAMPLES))
         .after_help(examples())
 }
@@ -215,6 +217,7 @@ fn dispatch(matches: &ArgMatches) -> Result<()> {
         "eval" => Verb::Eval { json },
         "predict" => Verb::Predict { top_k: matches.get_one::<u32>("top_k").map(|&count| count as usize) },
         "compare" => return compare::run(matches, json),
+        "doctor" => return doctor::run(matches, json),
         _ => {
             let (shell, mut script) = (matches.get_one::<clap_complete::Shell>("SHELL"), Vec::new());
             clap_complete::generate(*shell.expect("it is required"), &mut command(), "lowburn", &mut script);

@@ -86,8 +86,8 @@ impl fmt::Display for Estimate {
 fn load(trainer: &Trainer, task: &impl Task, plan: &Plan, optimizer: &Optimizer) -> Result<f64> {
     let device = trainer.hardware.device();
     system::settle();
-    trainer.hardware.confine(plan.planned_bytes.0);
     plan.house(task.params(), &optimizer.state, device);
+    trainer.reserve(plan);
     task.load(trainer.settings.seed, device)?;
     plan.house(task.params(), &optimizer.state, device);
     let began = Instant::now();

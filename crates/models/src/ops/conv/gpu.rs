@@ -1,7 +1,7 @@
-//! Convolution on a GPU: Burn's matmul, on the patches of a slice of the output's pixels at a time.
+//! Convolution on a GPU: a matrix product on the patches of a slice of the output's pixels at a time.
 //!
-//! Burn's own convolution is not used. Its tuner runs candidates whose scratch grows with the batch, it has only a
-//! direct kernel for a card without tensor cores, and it could not read its input through a norm.
+//! Burn's own convolution is not used. Its scratch grows with the batch, it has only a direct kernel in true fp32, and it
+//! could not read its input through a norm.
 
 use std::ops::Range;
 
@@ -10,13 +10,13 @@ use cubecl::prelude::*;
 
 use super::Window;
 use crate::ops::{
-    gpu::{Buffer, EDGE, Grid, Matrix, Products, launch},
+    gpu::{Buffer, EDGE, Grid, Matrix, PATCHES, Start, launch, multiply},
     norm::{Norm, gpu::relu},
 };
 
 pub(super) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
     let (dims, x) = (x.dims(), Buffer::new(x));
-    Patches::new(dims, window, Products::beside(&x)).forward(&x, activation, filters)
+    Patches::new(dims, window, PATCHES).forward(&x, activation, filters)
 }
 
 pub(super) fn input_gradient(
@@ -27,7 +27,7 @@ pub(super) fn input_gradient(
     onto: Option<Tensor<4>>,
 ) -> Tensor<4> {
     let gradient = Buffer::new(gradient);
-    Patches::new(dims, window, Products::beside(&gradient)).input_gradient(&gradient, filters, onto)
+    Patches::new(dims, window, PATCHES).input_gradient(&gradient, filters, onto)
 }
 
 pub(super) fn filter_gradient(
@@ -38,7 +38,7 @@ pub(super) fn filter_gradient(
     onto: Tensor<4>,
 ) -> Tensor<4> {
     let (dims, x) = (x.dims(), Buffer::new(x));
-    Patches::new(dims, window, Products::beside(&x)).filter_gradient(&x, activation, gradient, onto)
+    Patches::new(dims, window, PATCHES).filter_gradient(&x, activation, gradient, onto)
 }
 
 /// An input seen as a matrix: a row for each pixel of the output, which holds all that its window covers.
@@ -48,44 +48,45 @@ struct Patches {
     /// The matrix's rows and columns.
     pixels: usize,
     width: usize,
-    products: Products,
+    /// The most elements in a slice of it.
+    room: usize,
 }
 
 impl Patches {
-    fn new(input: [usize; 4], window: Window, products: Products) -> Self {
+    fn new(input: [usize; 4], window: Window, room: usize) -> Self {
         let (pixels, width) = (window.output(input, 1).iter().product(), window.size * window.size * input[3]);
-        Self { input, window, pixels, width, products }
+        Self { input, window, pixels, width, room }
     }
 
-    fn forward(mut self, x: &Buffer, activation: Option<&Norm>, filters: Tensor<4>) -> Tensor<4> {
+    fn forward(self, x: &Buffer, activation: Option<&Norm>, filters: Tensor<4>) -> Tensor<4> {
         let channels = filters.dims()[0];
         let filters = Matrix::of(&Buffer::new(filters), self.width).transposed();
         let out = x.unwritten(self.window.output(self.input, channels));
-        self.each_slice(x, activation, |products, rows, patches| {
-            products.multiply(&patches, &filters, &out.part(rows.start * channels, [rows.len(), channels]), false);
+        self.each_slice(x, activation, |rows, patches| {
+            multiply(&patches, &filters, &out.part(rows.start * channels, [rows.len(), channels]), Start::Zero);
         });
         out.into_tensor()
     }
 
-    fn filter_gradient(mut self, x: &Buffer, norm: Option<&Norm>, gradient: Tensor<4>, onto: Tensor<4>) -> Tensor<4> {
+    fn filter_gradient(self, x: &Buffer, norm: Option<&Norm>, gradient: Tensor<4>, onto: Tensor<4>) -> Tensor<4> {
         let (channels, gradient, sum) = (gradient.dims()[3], Buffer::new(gradient), Buffer::owned(onto));
-        self.each_slice(x, norm, |products, rows, patches| {
-            products.multiply(&rows_of(&gradient, rows, channels).transposed(), &patches, &sum, true);
+        self.each_slice(x, norm, |rows, patches| {
+            multiply(&rows_of(&gradient, rows, channels).transposed(), &patches, &sum, Start::Sum);
         });
         sum.into_tensor()
     }
 
-    fn input_gradient(mut self, gradient: &Buffer, filters: Tensor<4>, onto: Option<Tensor<4>>) -> Tensor<4> {
+    fn input_gradient(self, gradient: &Buffer, filters: Tensor<4>, onto: Option<Tensor<4>>) -> Tensor<4> {
         let (channels, filters) = (filters.dims()[0], Matrix::of(&Buffer::new(filters), self.width));
-        let (adds, onto) = (onto.is_some(), onto.map(Buffer::owned));
+        let (start, onto) = (if onto.is_some() { Start::Sum } else { Start::Zero }, onto.map(Buffer::owned));
         if self.is_pointwise() {
             let out = onto.unwrap_or_else(|| gradient.unwritten(self.input));
-            self.products.multiply(&Matrix::of(gradient, channels), &filters, &out, adds);
+            multiply(&Matrix::of(gradient, channels), &filters, &out, start);
             return out.into_tensor();
         }
         let out = onto.unwrap_or_else(|| gradient.zeros(self.input));
         for (rows, patches) in self.slices(gradient) {
-            self.products.multiply(&rows_of(gradient, rows.clone(), channels), &filters, &patches, false);
+            multiply(&rows_of(gradient, rows.clone(), channels), &filters, &patches, Start::Zero);
             let reach = self.reach(&rows);
             let slice = self.slice(&rows);
             launch!(Grid::units(&out, reach.len()), spread(patches.arg(), out.arg(), slice, reach.start, reach.end));
@@ -101,7 +102,8 @@ impl Patches {
     /// Each slice's rows, and room for its patches. The room is the same for all.
     fn slices(&self, beside: &Buffer) -> impl Iterator<Item = (Range<usize>, Buffer)> + use<> {
         let (pixels, width) = (self.pixels, self.width);
-        let step = 1 << (self.products.tile / width).max(EDGE).ilog2();
+        let most = (self.room / width / EDGE).max(1) * EDGE;
+        let step = pixels.div_ceil(pixels.div_ceil(most)).next_multiple_of(EDGE);
         let room = beside.unwritten([pixels.min(step) * width]);
         (0..pixels).step_by(step).map(move |first| {
             let rows = first..pixels.min(first + step);
@@ -109,14 +111,9 @@ impl Patches {
         })
     }
 
-    fn each_slice(
-        &mut self,
-        x: &Buffer,
-        norm: Option<&Norm>,
-        mut work: impl FnMut(&mut Products, Range<usize>, Matrix),
-    ) {
+    fn each_slice(&self, x: &Buffer, norm: Option<&Norm>, mut work: impl FnMut(Range<usize>, Matrix)) {
         if self.is_pointwise() && norm.is_none() {
-            return work(&mut self.products, 0..self.pixels, Matrix::of(x, self.width));
+            return work(0..self.pixels, Matrix::of(x, self.width));
         }
         // Without a norm the kernel binds the input in its place, and does not read it.
         let [scale, shift] = norm.map_or([x.clone(), x.clone()], |norm| [&norm.scale, &norm.shift].map(Buffer::of));
@@ -125,7 +122,7 @@ impl Patches {
                 Grid::units(x, rows.len() * self.input[3]),
                 gather(x.arg(), scale.arg(), shift.arg(), patches.arg(), self.slice(&rows), norm.is_some())
             );
-            work(&mut self.products, rows, Matrix::of(&patches, self.width));
+            work(rows, Matrix::of(&patches, self.width));
         }
     }
 
@@ -228,7 +225,7 @@ fn first_window(position: usize, slice: &Slice) -> usize {
 mod tests {
     use burn::tensor::Device;
 
-    use super::{Buffer, EDGE, Norm, Patches, Products, Window};
+    use super::{Buffer, EDGE, Norm, Patches, Window};
     use crate::ops::{
         conv::reference,
         testing::{assert_close, gpu, random},
@@ -242,11 +239,7 @@ mod tests {
                 let shapes = [(1, dims), (2, [8, size, size, dims[3]]), (3, window.output(dims, 8))];
                 (shapes.map(|(key, shape)| random(key, shape, device)), fused.then(|| Norm::random(4, dims[3], device)))
             };
-            let patches = || {
-                let mut products = Products::beside(&Buffer::on(&gpu(), [1]));
-                products.tile = EDGE * EDGE;
-                Patches::new(dims, window, products)
-            };
+            let patches = || Patches::new(dims, window, EDGE * EDGE);
             let ([x, filters, gradient], norm) = tensors(&gpu());
             let found = [
                 patches().forward(&Buffer::of(&x), norm.as_ref(), filters.clone()),

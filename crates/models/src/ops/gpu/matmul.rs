@@ -1,232 +1,258 @@
-//! Burn's matmul, a tile at a time.
-//!
-//! Burn cannot add to a result, may copy either operand into another layout, and copies the result while it tunes.
-//! Cutting all three to a tile bounds that scratch whatever the shapes. Tiles are powers of two, so that a few tuned
-//! kernels serve any batch.
+//! A whole matrix product: by cuBLAS where the device has it, and otherwise by [tiles](super::tile) of our own.
 
-use burn::tensor::DType;
-use burn_cubecl::{
-    kernel::matmul::{MatmulStrategy, matmul},
-    tensor::CubeTensor,
+use cubecl::prelude::*;
+
+use super::{
+    Buffer, Grid, Matrix, launch,
+    tile::{self, GROUP, Panel},
 };
-use cubecl::{client::Client, prelude::*, zspace::metadata::Metadata};
+use crate::device::gpu::{Gpu, Product};
 
-use super::{Buffer, ELEMENT, Grid, launch, plain, transfer::PIECE};
-use crate::device::gpu::{Gpu, unwound};
-
-/// Tiles start at multiples of this many rows and columns, which every device can bind as an offset.
-pub(crate) const EDGE: usize = 128;
-/// A result with fewer elements leaves a card idle, unless its sums are cut into runs that are worked on side by side.
-const BUSY: usize = 1 << 21;
-const SHORTEST_RUN: usize = 512;
+/// The most elements of partial results: 8 MiB.
+pub(super) const PARTIALS: usize = 1 << 21;
+/// A shorter run of a sum is not worth a partial result.
+const SHORTEST_RUN: usize = 256;
 /// Keeps a unit's loop short enough for Mesa's software adapter.
-const LONGEST_SUM: usize = 1 << 15;
+const LONGEST_SOFTWARE_SUM: usize = 1 << 15;
+/// For an adapter that does not say how many it has.
+const USUAL_PROCESSORS: usize = 32;
 
-/// The most elements in a tile: 16 MiB on a card of 4 GiB or less, up to 48 MiB on larger ones.
-pub(crate) fn tile(client: &Client) -> usize {
-    (client.properties().memory.max_page_size / 64).clamp(16 << 20, 48 << 20) as usize / ELEMENT
+/// What a product is added to.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    Zero,
+    /// This row, repeated.
+    Row(&'a Buffer),
+    /// What the result holds.
+    Sum,
 }
 
-/// A bound on the scratch of any op, in bytes: a convolution's patches, a partial result, Burn's three copies, and a
-/// piece on its way in each direction.
-pub(crate) fn workspace(client: &Client) -> u64 {
-    ((5 * tile(client) + 2 * PIECE) * ELEMENT) as u64
+/// Makes `out` `start + a · b`. None of the sizes is zero.
+pub(crate) fn multiply(a: &Matrix, b: &Matrix, out: &Buffer, start: Start) {
+    let (sizes @ [m, k, n], gpu) = ([a.dims[0], a.dims[1], b.dims[1]], Gpu::of(&out.0.device));
+    if let (Some(gpu), Some(left), Some(right)) = (gpu.filter(|gpu| gpu.has_library()), a.as_factor(), b.as_factor()) {
+        if let Start::Row(row) = start {
+            launch!(Grid::each(out), repeat_row(row.arg(), out.arg()));
+        }
+        let adds = !matches!(start, Start::Zero);
+        return gpu.multiply(Product { sizes, factors: [left, right], out: out.0.handle.clone(), adds });
+    }
+    let (processors, longest) = match out.0.client.properties().hardware.num_streaming_multiprocessors {
+        _ if gpu.is_some_and(Gpu::is_software) => (1, LONGEST_SOFTWARE_SUM),
+        count => (count.map_or(USUAL_PROCESSORS, |count| count as usize), k),
+    };
+    for first in (0..k).step_by(longest) {
+        let terms = longest.min(k - first);
+        let start = if first == 0 { start } else { Start::Sum };
+        Tiling::new([m, terms, n], processors).multiply(a, b, first..first + terms, out, start);
+    }
 }
 
-/// Matrix products that share one buffer for partial results.
-pub(crate) struct Products {
-    /// The most elements in a tile; at least [`EDGE`] squared.
-    pub(crate) tile: usize,
-    /// Whether to run [`plain::matmul`] in place of Burn's.
-    plain: bool,
-    partial: Option<Buffer>,
+/// How a product is shared among cubes.
+#[derive(Clone, Copy, Debug)]
+struct Tiling {
+    /// A tile's groups, down and across.
+    groups: [usize; 2],
+    /// The runs that each sum is cut into. They are worked on side by side, and then added up.
+    runs: usize,
 }
 
-impl Products {
-    /// For the device of `buffer`.
-    pub(crate) fn beside(buffer: &Buffer) -> Self {
-        let plain = Gpu::of(&buffer.0.device).is_some_and(|gpu| gpu.is_software);
-        Self { tile: tile(&buffer.0.client), plain, partial: None }
+impl Tiling {
+    /// The largest tiles that give every processor work.
+    fn new([m, k, n]: [usize; 3], processors: usize) -> Self {
+        let with_groups = |groups: [usize; 2]| {
+            let tiles = m.div_ceil(groups[0] * GROUP) * n.div_ceil(groups[1] * GROUP);
+            let runs = (2 * processors / tiles).min(k / SHORTEST_RUN).min(PARTIALS / (m * n)).max(1);
+            (Self { groups, runs }, tiles * runs)
+        };
+        let (large, cubes) = with_groups([m, n].map(tile::groups));
+        if cubes >= processors { large } else { with_groups([1, 1]).0 }
     }
 
-    /// Writes `a · b` to `out`, or adds it if `add`. The operands may have any strides; none of the sizes is zero.
-    pub(crate) fn multiply(&mut self, a: &Matrix, b: &Matrix, out: &Buffer, add: bool) {
-        let ([m, k], [_, n]) = (a.dims(), b.dims());
-        let [height, depth, width] = tiling([m, k.min(LONGEST_SUM), n], self.tile);
-        let matmul = if self.plain { plain::matmul } else { burn_matmul };
-        for (row, column) in (0..m).step_by(height).flat_map(|row| (0..n).step_by(width).map(move |at| (row, at))) {
-            let (rows, columns, mut done) = (height.min(m - row), width.min(n - column), 0);
-            while done < k {
-                let left = depth.min(k - done);
-                let [runs, run] = match a.is_transposed() && !b.is_transposed() {
-                    true => runs(left, rows * columns, self.tile),
-                    false => [1, left],
-                };
-                let a = a.runs([row, done], [runs, rows, run], [0, run]);
-                let b = b.runs([done, column], [runs, run, columns], [run, 0]);
-                let adds = add || done > 0;
-                if !adds && runs == 1 && columns == n {
-                    matmul(a, b, out.part(row * n, [1, rows, n]));
-                } else {
-                    let (partial, first) = (self.partial(out, [runs, rows, columns]), row * n + column);
-                    matmul(a, b, partial.clone());
-                    let place = PlaceLaunch::new(first, rows * columns, columns, n, u32::from(adds));
-                    launch!(Grid::units(out, rows * columns), add_runs(partial.arg(), out.arg(), place));
-                }
-                done += runs * run;
-            }
+    fn multiply(self, a: &Matrix, b: &Matrix, terms: std::ops::Range<usize>, out: &Buffer, start: Start) {
+        let (m, n, [down, across]) = (a.dims[0], b.dims[1], self.groups);
+        let run = terms.len().div_ceil(self.runs);
+        let runs = terms.len().div_ceil(run);
+        let tiles = [m.div_ceil(down * GROUP), n.div_ceil(across * GROUP)];
+        let launch_tiles = |out: &Buffer, start: Start| {
+            let strides = StridesLaunch::new(a.strides[0], a.strides[1], b.strides[1], b.strides[0]);
+            let job = JobLaunch::new(m, n, terms.start, terms.end, run, tiles[0], tiles[1]);
+            let (row, start) = start.arguments(&a.elements);
+            launch!(
+                Grid::cubes(out, runs * tiles[0] * tiles[1], tile::UNITS),
+                multiply_tiles(a.elements.arg(), b.elements.arg(), row, out.arg(), strides, job, start, down, across)
+            );
+        };
+        if runs == 1 {
+            return launch_tiles(out, start);
+        }
+        let partials = out.unwritten([runs, m, n]);
+        launch_tiles(&partials, Start::Zero);
+        let (row, start) = start.arguments(&a.elements);
+        launch!(Grid::each(out), add_runs(partials.arg(), row, out.arg(), start));
+    }
+}
+
+impl Start<'_> {
+    /// Without a row, a kernel binds `unread` in its place.
+    fn arguments(self, unread: &Buffer) -> (BufferArg, OnsetLaunch) {
+        match self {
+            Self::Zero => (unread.arg(), OnsetLaunch::new(0, 0)),
+            Self::Row(row) => (row.arg(), OnsetLaunch::new(1, 0)),
+            Self::Sum => (unread.arg(), OnsetLaunch::new(0, 1)),
         }
     }
-
-    fn partial(&mut self, beside: &Buffer, shape: [usize; 3]) -> Buffer {
-        let len = shape.iter().product();
-        self.partial.take_if(|partial| partial.len() < len);
-        self.partial.get_or_insert_with(|| beside.unwritten([len])).part(0, shape)
-    }
 }
 
-/// The sides of a tile of a product of `[m, k, n]`, such that no operand and no result has more than `most` elements.
-fn tiling(mut sides: [usize; 3], most: usize) -> [usize; 3] {
-    loop {
-        let pairs = [[0, 1], [1, 2], [0, 2]].into_iter().filter(|&[a, b]| sides[a] * sides[b] > most);
-        match pairs.flatten().max_by_key(|&side| sides[side]) {
-            Some(longest) => sides[longest] = sides[longest].next_power_of_two() / 2,
-            None => return sides,
-        }
-    }
-}
-
-/// How many runs of what length to take next of a sum of `terms`, for a result of `len` elements.
-fn runs(terms: usize, len: usize, most: usize) -> [usize; 2] {
-    let wanted = (BUSY.min(most) / len).max(1);
-    let run = terms.div_ceil(wanted).next_power_of_two().max(SHORTEST_RUN);
-    if terms / run < 2 { [1, terms] } else { [terms / run, run] }
-}
-
-fn burn_matmul(a: CubeTensor, b: CubeTensor, out: Buffer) {
-    let gpu = Gpu::of(&out.0.device);
-    let launched = unwound(|| matmul(a, b, Some(out.0), MatmulStrategy::default(), DType::F32));
-    if let Err(cause) = launched.and_then(|result| result.map_err(|cause| format!("{cause:?}"))) {
-        gpu.unwrap_or_else(|| panic!("{cause}")).fail(&cause);
-    }
-}
-
-/// An operand: a tensor of rank 2 with any strides.
-#[derive(Clone)]
-pub(crate) struct Matrix(CubeTensor);
-
-impl Matrix {
-    pub(crate) fn new(tensor: burn::tensor::Tensor<2>) -> Self {
-        Self(super::primitive(tensor))
-    }
-
-    /// `buffer` as rows of `width`.
-    pub(crate) fn of(buffer: &Buffer, width: usize) -> Self {
-        Self(buffer.part(0, [buffer.len() / width, width]).0)
-    }
-
-    pub(crate) fn transposed(mut self) -> Self {
-        let ([rows, columns], [down, across]) = (self.dims(), self.strides());
-        *self.0.meta = Metadata::new([columns, rows], [across, down]);
-        self
-    }
-
-    /// A buffer on the same device, for a kernel that writes every element before it reads any.
-    pub(crate) fn unwritten(&self, shape: [usize; 2]) -> Buffer {
-        Buffer(self.0.clone()).unwritten(shape)
-    }
-
-    fn dims(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.0.meta.shape()[axis])
-    }
-
-    fn strides(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.0.meta.strides()[axis])
-    }
-
-    fn is_transposed(&self) -> bool {
-        self.strides()[0] < self.strides()[1]
-    }
-
-    /// A batch of blocks: the first has its corner at `start`, and each lies `step` rows and columns past the last.
-    fn runs(&self, start: [usize; 2], shape: [usize; 3], step: [usize; 2]) -> CubeTensor {
-        let ([down, across], mut view) = (self.strides(), self.0.clone());
-        view.handle = view.handle.offset_start(((start[0] * down + start[1] * across) * ELEMENT) as u64);
-        // Burn copies a batch whose stride is not the largest, even a batch of one.
-        let apart =
-            if shape[0] > 1 { step[0] * down + step[1] * across } else { (shape[1] * down).max(shape[2] * across) };
-        *view.meta = Metadata::new(shape, [apart, down, across]);
-        view
-    }
-}
-
-/// Where a tile of `len` elements in rows of `width` lies in a result with rows of `stride`.
+/// A [`Start`], as flags of 1 or 0. They are scalars, so that all products share their kernels.
 #[derive(CubeType, CubeLaunch)]
-struct Place {
+struct Onset {
+    has_row: u32,
+    has_sum: u32,
+}
+
+/// Each factor's strides: along a side of the result, and along the sum.
+#[derive(CubeType, CubeLaunch)]
+struct Strides {
+    left_outer: usize,
+    left_inner: usize,
+    right_outer: usize,
+    right_inner: usize,
+}
+
+/// The terms `first..end` of a result of `m` by `n`, in runs of `run`.
+#[derive(CubeType, CubeLaunch)]
+struct Job {
+    m: usize,
+    n: usize,
     first: usize,
-    len: usize,
-    width: usize,
-    stride: usize,
-    /// Not a compile-time flag: CubeCL takes a kernel that only writes a buffer to have mended all of it, and would
-    /// forget that an earlier tile failed.
-    adds: u32,
+    end: usize,
+    run: usize,
+    tiles_down: usize,
+    tiles_across: usize,
+}
+
+/// `out` is `[runs, m, n]`.
+#[cube(launch)]
+#[allow(clippy::too_many_arguments)]
+fn multiply_tiles(
+    a: &[f32],
+    b: &[f32],
+    bias: &[f32],
+    out: &mut [f32],
+    strides: &Strides,
+    job: &Job,
+    onset: &Onset,
+    #[comptime] down: usize,
+    #[comptime] across: usize,
+) {
+    let line = CUBE_POS / job.tiles_across;
+    let run = line / job.tiles_down;
+    let row = line % job.tiles_down * comptime!(down * GROUP);
+    let column = CUBE_POS % job.tiles_across * comptime!(across * GROUP);
+    let first = job.first + run * job.run;
+    if first < job.end {
+        let left = Panel {
+            start: row * strides.left_outer + first * strides.left_inner,
+            lines: job.m - row,
+            outer: strides.left_outer,
+            inner: strides.left_inner,
+        };
+        let right = Panel {
+            start: column * strides.right_outer + first * strides.right_inner,
+            lines: job.n - column,
+            outer: strides.right_outer,
+            inner: strides.right_inner,
+        };
+        let mut sums = tile::multiply(a, b, left, right, min(job.run, job.end - first), down, across);
+        if onset.has_row == 1 {
+            tile::add_bias(&mut sums, bias, column, down, across);
+        }
+        let start = (run * job.m + row) * job.n + column;
+        let target = Panel { start, lines: left.lines, outer: job.n, inner: 1usize };
+        tile::store(&sums, out, target, right.lines, 1.0f32, onset.has_sum == 1, down, across);
+    }
 }
 
 #[cube(launch)]
-fn add_runs(partial: &[f32], out: &mut [f32], place: &Place) {
-    if ABSOLUTE_POS < place.len {
-        let at = place.first + ABSOLUTE_POS / place.width * place.stride + ABSOLUTE_POS % place.width;
+fn add_runs(partials: &[f32], bias: &[f32], out: &mut [f32], onset: &Onset) {
+    if ABSOLUTE_POS < out.len() {
         let mut sum = 0.0f32;
-        for term in range_stepped(ABSOLUTE_POS, partial.len(), place.len) {
-            sum += partial[term];
+        for at in range_stepped(ABSOLUTE_POS, partials.len(), out.len()) {
+            sum += partials[at];
         }
-        if place.adds != 0 {
-            sum += out[at];
+        if onset.has_row == 1 {
+            sum += bias[ABSOLUTE_POS % bias.len()];
         }
-        out[at] = sum;
+        if onset.has_sum == 1 {
+            sum += out[ABSOLUTE_POS];
+        }
+        out[ABSOLUTE_POS] = sum;
     }
 }
 
-#[cfg(test)]
+#[cube(launch)]
+fn repeat_row(row: &[f32], out: &mut [f32]) {
+    if ABSOLUTE_POS < out.len() {
+        out[ABSOLUTE_POS] = row[ABSOLUTE_POS % row.len()];
+    }
+}
+
+#[cfg(all(test, feature = "wgpu"))]
 mod tests {
-    use proptest::prelude::*;
+    use burn::tensor::{Device, Tensor, s};
 
-    use super::{EDGE, runs, tiling};
-    use crate::ops::testing::cases;
+    use super::{Buffer, LONGEST_SOFTWARE_SUM, Matrix, Start, Tiling, multiply};
+    use crate::ops::testing::{assert_close, gpu, random};
 
-    proptest! {
-        #![proptest_config(cases(500))]
+    type Layout = fn(u64, [usize; 2], &Device) -> Tensor<2>;
 
-        #[test]
-        fn tiles_are_small_enough_and_start_on_an_edge(
-            sides in [1usize..600_000, 1usize..40_000, 1usize..3000].prop_shuffle(),
-            most in EDGE * EDGE..1 << 24,
-        ) {
-            let tile @ [m, k, n] = tiling(sides, most);
-            prop_assert!(m * k <= most && k * n <= most && m * n <= most);
-            prop_assert!(tile.into_iter().zip(sides).all(|(cut, whole)| cut == whole || cut % EDGE == 0));
-            let [count, run] = runs(k, m * n, most);
-            prop_assert!(count * m * n <= most && count * run <= k && (count * run == k || run % EDGE == 0));
+    const BY_ROWS: Layout = random;
+    const BY_COLUMNS: Layout = |key, [rows, columns], device| random(key, [columns, rows], device).transpose();
+    const WITH_GAPS: Layout =
+        |key, [rows, columns], device| random(key, [rows, columns + 128], device).slice(s![.., 128..]);
+    const REPEATED: Layout = |key, dims, device| random(key, [1, dims[1]], device).expand(dims);
+
+    /// Tries each start, with `tiling` or else as the device chooses.
+    fn check([m, k, n]: [usize; 3], [left, right]: [Layout; 2], tiling: Option<Tiling>) {
+        let (cpu, device) = (Device::flex(), gpu());
+        let product = left(1, [m, k], &cpu).matmul(right(2, [k, n], &cpu));
+        let (a, b) = (Matrix::new(left(1, [m, k], &device)), Matrix::new(right(2, [k, n], &device)));
+        let row = Buffer::new(random(3, [n], &device));
+        let starts = [
+            (Start::Zero, product.clone()),
+            (Start::Row(&row), product.clone() + random(3, [1, n], &cpu)),
+            (Start::Sum, product + random(4, [m, n], &cpu)),
+        ];
+        for (start, expected) in starts {
+            let out = Buffer::owned(random(4, [m, n], &device));
+            match tiling {
+                Some(tiling) => tiling.multiply(&a, &b, 0..k, &out, start),
+                None => multiply(&a, &b, &out, start),
+            }
+            assert_close(out.into_tensor(), expected, 2e-5);
         }
     }
 
-    #[cfg(feature = "wgpu")]
     #[test]
-    fn a_product_in_many_tiles_matches_the_cpu_by_either_kernel() {
-        use super::{Buffer, Matrix, Products};
-        use crate::ops::testing::{assert_close, gpu, random};
-
-        let (cpu, device) = (burn::tensor::Device::flex(), gpu());
-        // Cut along every side; then one long sum, in runs and a remainder.
-        for ([m, k, n], tile, add) in [([256, 256, 256], EDGE * EDGE, false), ([24, 1736, 40], 1 << 20, true)] {
-            let operands = |device| (random(1, [k, m], device).transpose(), random(2, [k, n], device));
-            let (a, b) = operands(&cpu);
-            let expected = a.matmul(b) + random(3, [m, n], &cpu) * u8::from(add);
-            for plain in [true, false] {
-                let ((a, b), out) = (operands(&device), Buffer::owned(random(3, [m, n], &device)));
-                Products { tile, plain, partial: None }.multiply(&Matrix::new(a), &Matrix::new(b), &out, add);
-                assert_close(out.into_tensor(), expected.clone(), 1e-5);
-            }
+    fn each_tiling_on_the_gpu_matches_the_cpu() {
+        let cases = [
+            ([1, 1], 1, [BY_ROWS, BY_ROWS]),
+            ([1, 2], 3, [BY_COLUMNS, BY_ROWS]),
+            ([2, 1], 2, [WITH_GAPS, BY_COLUMNS]),
+            ([2, 2], 1, [BY_COLUMNS, BY_COLUMNS]),
+        ];
+        for (groups, runs, layouts) in cases {
+            check([131, 53, 150], layouts, Some(Tiling { groups, runs }));
         }
+    }
+
+    #[test]
+    fn any_layout_and_sides_of_one_on_the_gpu_match_the_cpu() {
+        let layouts = [[BY_ROWS, BY_COLUMNS], [BY_COLUMNS, WITH_GAPS], [WITH_GAPS, BY_ROWS], [REPEATED, REPEATED]];
+        for sizes in [[1, 1, 1], [1, 17, 5], [6, 1, 5], [6, 17, 1], [6, 17, 5]] {
+            layouts.into_iter().for_each(|layouts| check(sizes, layouts, None));
+        }
+        check([2, 2 * LONGEST_SOFTWARE_SUM + 3, 3], [BY_COLUMNS, BY_ROWS], None);
     }
 }

@@ -3,16 +3,16 @@
 //!
 //! One source serves CUDA and wgpu, so a kernel keeps to what both have:
 //!
-//! - At most seven buffers; wgpu promises eight, and the scalars take one.
+//! - At most seven buffers, unless it asks the device; wgpu promises eight, and the scalars take one.
 //! - No atomics and no subgroup ops. Each element of a result has one writer, which also makes it repeatable.
 //! - Sizes are run-time scalars. Only flags are `#[comptime]`, so a new shape compiles nothing.
 //! - A unit loops fewer than 65,535 times in all, which is where Mesa's software adapter silently stops.
 
 mod matmul;
-mod plain;
-#[cfg_attr(not(feature = "text"), allow(dead_code))]
+mod matrix;
 pub(crate) mod row;
-mod sums;
+pub(crate) mod sums;
+pub(crate) mod tile;
 mod transfer;
 
 use burn::{
@@ -24,23 +24,28 @@ use cubecl::{
     CubeCount, CubeDim, calculate_cube_count_elemwise, client::Client, prelude::BufferArg, server::Handle,
     std::tensor::copy_into,
 };
-pub(crate) use matmul::{EDGE, Matrix, Products, tile, workspace};
-pub(crate) use sums::{column_sums, parts};
+pub(crate) use matmul::{Start, multiply};
+pub(crate) use matrix::Matrix;
+pub(crate) use sums::{add_column_sums, column_sums, parts};
 pub(crate) use transfer::{read, upload};
 
-use crate::device::gpu::Gpu;
+use crate::device::gpu::{Gpu, OP_SCRATCH};
 
 /// The units of a cube in [`Grid::units`].
 const CUBE: u32 = 256;
 /// Both `f32` and `u32`.
 const ELEMENT: usize = 4;
+/// Every device can bind a buffer from a multiple of this many elements on.
+pub(crate) const EDGE: usize = 128;
+/// The most elements of a convolution's patches: the scratch that partial results and a piece each way leave.
+pub(crate) const PATCHES: usize = OP_SCRATCH as usize / ELEMENT - matmul::PARTIALS - 2 * transfer::PIECE;
 
 /// A plain GPU tensor, row-major with no gaps. A kernel sees it as a slice of exactly its elements.
 #[derive(Clone)]
 pub(crate) struct Buffer(CubeTensor);
 
 impl Buffer {
-    /// For reading. Copies a tensor that has gaps: a view, or one whose rows CUDA has padded.
+    /// For reading. Copies a tensor that has gaps: a view, or one whose rows CubeCL has padded.
     pub(crate) fn new<const D: usize>(tensor: Tensor<D>) -> Self {
         let buffer = Self(primitive(tensor));
         if buffer.0.is_contiguous() { buffer } else { buffer.copy() }
@@ -74,7 +79,7 @@ impl Buffer {
         Self::allocate(device.client(), device, shape.into())
     }
 
-    /// Zeros on the same device. Burn's own would have padded rows on CUDA.
+    /// Zeros on the same device. Burn's own may have padded rows.
     pub(crate) fn zeros(&self, shape: impl Into<Shape>) -> Self {
         let zeros = self.unwritten(shape);
         sums::clear(&zeros);
@@ -103,6 +108,11 @@ impl Buffer {
         // A device cannot bind an empty buffer.
         let bytes = bytemuck::cast_slice(if values.is_empty() { &[0] } else { values });
         self.sibling(self.0.client.create_from_slice(bytes), Shape::new([values.len()]), DType::U32)
+    }
+
+    /// The most buffers that a kernel can take on this device.
+    pub(crate) fn most_bindings(&self) -> usize {
+        self.0.client.properties().hardware.max_bindings as usize
     }
 
     pub(crate) fn len(&self) -> usize {

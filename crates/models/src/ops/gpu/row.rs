@@ -5,7 +5,9 @@ use cubecl::prelude::*;
 use super::{Buffer, Grid};
 
 /// The units of a cube that works on one row. Unit `i` takes columns `i`, `i + UNITS` and so on.
-pub(crate) const UNITS: usize = 64;
+pub(crate) const UNITS: usize = FAN * FAN;
+/// Their values are joined in two rounds of this many.
+const FAN: usize = 8;
 
 /// A cube for each of `rows`.
 pub(crate) fn grid(buffer: &Buffer, rows: usize) -> Grid {
@@ -15,13 +17,25 @@ pub(crate) fn grid(buffer: &Buffer, rows: usize) -> Grid {
 /// The sum of every unit's `value`, or with `largest` their maximum. All units of the cube must call it.
 #[cube]
 pub(crate) fn join(value: f32, #[comptime] largest: bool) -> f32 {
-    let mut shared = Shared::<[f32]>::new_slice(UNITS);
-    shared[UNIT_POS as usize] = value;
+    let mut values = Shared::<[f32]>::new_slice(UNITS);
+    let mut partial = Shared::<[f32]>::new_slice(FAN);
+    let unit = UNIT_POS as usize;
+    values[unit] = value;
     sync_cube();
-    let mut total = shared[0];
-    for unit in 1..UNITS {
-        total = if largest { total.max(shared[unit]) } else { total + shared[unit] };
+    if unit < FAN {
+        partial[unit] = gather(&values, unit, FAN, largest);
     }
     sync_cube();
+    gather(&partial, 0usize, 1usize, largest)
+}
+
+/// Joins [`FAN`] of `values`, `step` apart.
+#[cube]
+fn gather(values: &Shared<[f32]>, first: usize, #[comptime] step: usize, #[comptime] largest: bool) -> f32 {
+    let mut total = values[first];
+    for index in 1..FAN {
+        let next = values[first + index * step];
+        total = if largest { total.max(next) } else { total + next };
+    }
     total
 }

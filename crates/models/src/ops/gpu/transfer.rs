@@ -1,6 +1,6 @@
 //! Tensors between the host and a GPU, a piece at a time, so that the driver's staging buffers stay small.
 //!
-//! They travel flat. Burn's own upload pads each row on CUDA, and a batch of pictures is millions of rows of three.
+//! They travel flat. Burn's own upload may pad each row, and a batch of pictures is millions of rows of three.
 
 use burn::tensor::{Bytes, Device, Shape, Tensor};
 

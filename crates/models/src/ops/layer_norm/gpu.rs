@@ -4,9 +4,13 @@ use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::{Residual, Standardised};
-use crate::ops::gpu::{
-    Buffer, Grid, column_sums, launch, parts,
-    row::{UNITS, grid, join},
+use crate::ops::{
+    dropout::gpu::{factor, hash},
+    gpu::{
+        Buffer, Grid, add_column_sums, launch, parts,
+        row::{UNITS, grid, join},
+        sums::{TALLEST, join_stripe, stripe_walk, stripes},
+    },
 };
 
 pub(super) fn normalise(
@@ -16,26 +20,35 @@ pub(super) fn normalise(
     epsilon: f32,
 ) -> (Tensor<2>, Standardised) {
     let (dims @ [tokens, _], joined) = (x.dims(), residual.is_some());
-    let (x, residual) = match residual {
-        Some((mask, rows)) => (Buffer::owned(mask.apply(x)), Some(Buffer::new(rows))),
-        None => (Buffer::owned(x), None),
+    let (x, [weight, bias]) = (Buffer::owned(x), affine.map(Buffer::new));
+    let (y, gains) = (x.unwritten(dims), x.unwritten([tokens]));
+    // Without a residual the bias is bound in place of it and of the tokens, and neither is read.
+    let (residual, table, dropout) = match residual {
+        Some((mask, rows)) => {
+            let dropout = DropoutLaunch::new(mask.site, mask.threshold, mask.scale);
+            (Buffer::new(rows).arg(), mask.packing.table(&x).arg(), dropout)
+        }
+        None => (bias.arg(), bias.arg(), DropoutLaunch::new(0, 0, 1.0)),
     };
-    let ([weight, bias], y, gains) = (affine.map(Buffer::new), x.unwritten(dims), x.unwritten([tokens]));
-    // Without a residual the bias is bound in its place, and not read.
-    let residual = residual.as_ref().unwrap_or(&bias).arg();
     launch!(
         grid(&x, tokens),
-        standardise(x.arg(), residual, weight.arg(), bias.arg(), y.arg(), gains.arg(), epsilon, joined)
+        standardise(x.arg(), residual, table, weight.arg(), bias.arg(), y.arg(), gains.arg(), dropout, epsilon, joined)
     );
     (y.into_tensor(), Standardised { rows: x.into_tensor(), gains: gains.into_tensor() })
 }
 
 pub(super) fn add_parameter_gradients(rows: Tensor<2>, gradient: Tensor<2>, onto: [Tensor<1>; 2]) -> [Tensor<1>; 2] {
     let ([tokens, width], rows, gradient) = (rows.dims(), Buffer::new(rows), Buffer::new(gradient));
-    let [weights, biases] = [(); 2].map(|()| rows.unwritten([parts(tokens, width), width]));
-    launch!(Grid::each(&weights), add_columns(rows.arg(), gradient.arg(), weights.arg(), biases.arg()));
-    let [weight, bias] = onto;
-    [(weight, weights), (bias, biases)].map(|(onto, partial)| onto + column_sums(&partial, width).into_tensor())
+    let [weights, biases] = onto.map(Buffer::owned);
+    if tokens <= TALLEST {
+        launch!(stripes(&weights), add_stripes(rows.arg(), gradient.arg(), weights.arg(), biases.arg()));
+    } else {
+        let partial = [(); 2].map(|()| rows.unwritten([parts(tokens, width), width]));
+        launch!(Grid::each(&partial[0]), add_columns(rows.arg(), gradient.arg(), partial[0].arg(), partial[1].arg()));
+        add_column_sums(&partial[0], &weights);
+        add_column_sums(&partial[1], &biases);
+    }
+    [weights, biases].map(Buffer::into_tensor)
 }
 
 pub(super) fn input_gradient(kept: Standardised, weight: Tensor<1>, gradient: Tensor<2>) -> Tensor<2> {
@@ -44,15 +57,24 @@ pub(super) fn input_gradient(kept: Standardised, weight: Tensor<1>, gradient: Te
     gradient.into_tensor()
 }
 
+#[derive(CubeType, CubeLaunch)]
+struct Dropout {
+    site: u32,
+    threshold: u32,
+    scale: f32,
+}
+
 #[cube(launch)]
 #[allow(clippy::too_many_arguments)]
 fn standardise(
     x: &mut [f32],
     residual: &[f32],
+    tokens: &[u32],
     weight: &[f32],
     bias: &[f32],
     y: &mut [f32],
     gains: &mut [f32],
+    dropout: &Dropout,
     epsilon: f32,
     #[comptime] joined: bool,
 ) {
@@ -62,7 +84,8 @@ fn standardise(
         let mut sum = 0.0f32;
         for at in range_stepped(start + unit, start + width, UNITS) {
             if joined {
-                x[at] += residual[at];
+                let draw = hash(tokens[3 * CUBE_POS], dropout.site);
+                x[at] = x[at] * factor(draw, at - start, dropout.threshold, dropout.scale) + residual[at];
             }
             sum += x[at];
         }
@@ -83,15 +106,30 @@ fn standardise(
     }
 }
 
+/// The sums for the weight and for the bias over the elements from `first` on, `step` apart.
+#[cube]
+fn parameter_sums(rows: &[f32], gradient: &[f32], first: usize, step: usize) -> (f32, f32) {
+    let mut weight = 0.0f32;
+    let mut bias = 0.0f32;
+    for at in range_stepped(first, rows.len(), step) {
+        weight += gradient[at] * rows[at];
+        bias += gradient[at];
+    }
+    (weight, bias)
+}
+
+#[cube(launch)]
+fn add_stripes(rows: &[f32], gradient: &[f32], weights: &mut [f32], biases: &mut [f32]) {
+    let (column, first, step) = stripe_walk(weights.len());
+    let (weight, bias) = parameter_sums(rows, gradient, first, step);
+    join_stripe(weight, weights, column, true);
+    join_stripe(bias, biases, column, true);
+}
+
 #[cube(launch)]
 fn add_columns(rows: &[f32], gradient: &[f32], weights: &mut [f32], biases: &mut [f32]) {
     if ABSOLUTE_POS < weights.len() {
-        let mut weight = 0.0f32;
-        let mut bias = 0.0f32;
-        for at in range_stepped(ABSOLUTE_POS, rows.len(), weights.len()) {
-            weight += gradient[at] * rows[at];
-            bias += gradient[at];
-        }
+        let (weight, bias) = parameter_sums(rows, gradient, ABSOLUTE_POS, weights.len());
         weights[ABSOLUTE_POS] = weight;
         biases[ABSOLUTE_POS] = bias;
     }

@@ -4,9 +4,24 @@ use burn::tensor::Tensor;
 use rayon::prelude::*;
 
 use super::{Adam, EPSILON, MOMENTUM, Update};
-use crate::ops::cpu::{GRAIN, Host, vectorised};
+use crate::{
+    Result,
+    ops::cpu::{GRAIN, Host, vectorised},
+};
 
-pub(super) fn sum_of_squares(x: Tensor<1>) -> Tensor<1> {
+pub(super) fn sums_of_squares(tensors: Vec<Tensor<1>>) -> Result<Vec<f32>> {
+    Ok(tensors.into_iter().map(sum_of_squares).collect())
+}
+
+pub(super) fn adamw(batch: Vec<[Tensor<1>; 4]>, adam: Adam) -> Vec<[Tensor<1>; 4]> {
+    batch.into_iter().map(|tensors| adamw_step(tensors, adam)).collect()
+}
+
+pub(super) fn sgd(batch: Vec<[Tensor<1>; 3]>, update: Update) -> Vec<[Tensor<1>; 3]> {
+    batch.into_iter().map(|tensors| sgd_step(tensors, update)).collect()
+}
+
+fn sum_of_squares(x: Tensor<1>) -> f32 {
     const LANES: usize = 64;
     let part = |x: &[f32]| {
         let (mut sums, (whole, rest)) = ([0.0f32; LANES], x.as_chunks::<LANES>());
@@ -21,10 +36,10 @@ pub(super) fn sum_of_squares(x: Tensor<1>) -> Tensor<1> {
         sums.into_iter().chain(rest.iter().map(|x| x * x)).map(f64::from).sum::<f64>()
     };
     let parts: Vec<f64> = Host::new(x).par_chunks(GRAIN).map(part).collect();
-    Host::narrowed(&[parts.iter().sum()]).into_tensor()
+    parts.iter().sum::<f64>() as f32
 }
 
-pub(super) fn adamw(tensors: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
+fn adamw_step(tensors: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
     let mut hosts = tensors.map(Host::new);
     let [weight, gradient, mean, square] = hosts.each_mut().map(|host| host.par_chunks_mut(GRAIN));
     (weight, gradient, mean, square).into_par_iter().for_each(|(weight, gradient, mean, square)| {
@@ -43,7 +58,7 @@ pub(super) fn adamw(tensors: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
     hosts.map(Host::into_tensor)
 }
 
-pub(super) fn sgd(tensors: [Tensor<1>; 3], update: Update) -> [Tensor<1>; 3] {
+fn sgd_step(tensors: [Tensor<1>; 3], update: Update) -> [Tensor<1>; 3] {
     let [scale, decay, rate] = [update.scale, update.decay, update.rate].map(|value| value as f32);
     let mut hosts = tensors.map(Host::new);
     let [weight, gradient, velocity] = hosts.each_mut().map(|host| host.par_chunks_mut(GRAIN));

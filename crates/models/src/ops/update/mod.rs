@@ -8,13 +8,15 @@ mod streaming;
 use burn::tensor::Tensor;
 pub use streaming::{gradient_norm, weights_are_finite};
 
-use super::{on_device, read};
+use super::on_device;
 use crate::{Param, Result};
 
 // PyTorch's defaults for AdamW, and the usual momentum for SGD.
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f32 = 1e-8;
 const MOMENTUM: f32 = 0.9;
+/// The most weights that a kernel takes at once.
+const BATCH: usize = 8;
 
 /// The optimizer's state for one weight, which also says which rule it follows.
 #[derive(Clone, Debug)]
@@ -62,25 +64,35 @@ impl Update {
 
     /// Updates `weight` and its `moments` from its gradient, which is left at zero.
     pub fn apply(self, weight: &Param, moments: &Moments) {
-        if weight.is_away() {
-            return streaming::apply(self, weight, moments);
+        self.apply_all([(weight, moments)]);
+    }
+
+    /// [`Update::apply`] for many weights on one device. A GPU takes several in each launch.
+    pub fn apply_all<'a>(self, weights: impl IntoIterator<Item = (&'a Param, &'a Moments)>) {
+        let mut near = Vec::new();
+        for (weight, moments) in weights {
+            if weight.is_away() {
+                streaming::apply(self, weight, moments);
+            } else if moments.all()[0].is_away() {
+                // The plan has room on the device for one weight's moments.
+                self.apply_together(&[(weight, moments)]);
+            } else {
+                near.push((weight, moments));
+            }
         }
-        let gradient = weight.take_gradient();
-        let (value, gradient) = match moments {
-            Moments::AdamW([first, second]) => {
-                let tensors = [weight.take_value(), gradient, first.take_value(), second.take_value()];
-                let [value, gradient, mean, square] = adamw(tensors, self.adam());
-                first.put(mean, None);
-                second.put(square, None);
-                (value, gradient)
+        near.chunks(BATCH).for_each(|batch| self.apply_together(batch));
+    }
+
+    fn apply_together(self, batch: &[(&Param, &Moments)]) {
+        let (mut by_adamw, mut by_sgd) = (Vec::new(), Vec::new());
+        for &(weight, moments) in batch {
+            match moments {
+                Moments::AdamW([mean, square]) => by_adamw.push([weight, weight, mean, square]),
+                Moments::Sgd(velocity) => by_sgd.push([weight, weight, velocity]),
             }
-            Moments::Sgd(velocity) => {
-                let [value, gradient, speed] = sgd([weight.take_value(), gradient, velocity.take_value()], self);
-                velocity.put(speed, None);
-                (value, gradient)
-            }
-        };
-        weight.put(value, Some(gradient));
+        }
+        lend(&by_adamw, |tensors| adamw(tensors, self.adam()));
+        lend(&by_sgd, |tensors| sgd(tensors, self));
     }
 
     /// Gives `state` the value that the step proposed for it, if any.
@@ -102,46 +114,62 @@ impl Update {
     }
 }
 
+/// Lets `change` write over the tensors of `batch`: of each, a weight's value, then its gradient, then its moments.
+fn lend<const N: usize>(batch: &[[&Param; N]], change: impl FnOnce(Vec<[Tensor<1>; N]>) -> Vec<[Tensor<1>; N]>) {
+    if batch.is_empty() {
+        return;
+    }
+    let take = |params: &[&Param; N]| {
+        // First, since a gradient that does not exist yet is made beside the value.
+        let mut gradient = Some(params[1].take_gradient());
+        std::array::from_fn(|at| gradient.take_if(|_| at == 1).unwrap_or_else(|| params[at].take_value()))
+    };
+    for (params, tensors) in batch.iter().zip(change(batch.iter().map(take).collect())) {
+        let mut tensors = tensors.into_iter();
+        params[0].put(tensors.next().expect("a weight has a value"), tensors.next());
+        params[2..].iter().zip(tensors).for_each(|(moment, value)| moment.put(value, None));
+    }
+}
+
 /// Each tensor's sum of squares, in one trip to the host.
 fn squares(tensors: Vec<Tensor<1>>) -> Result<Vec<f32>> {
-    if tensors.is_empty() {
-        return Ok(Vec::new());
-    }
-    read(Tensor::cat(tensors.into_iter().map(sum_of_squares).collect(), 0))
+    if tensors.is_empty() { Ok(Vec::new()) } else { on_device!(tensors[0], sums_of_squares(tensors)) }
 }
 
-fn sum_of_squares(x: Tensor<1>) -> Tensor<1> {
-    on_device!(x, sum_of_squares(x))
+/// Weights, their gradients and their two moments, each written over itself.
+fn adamw(batch: Vec<[Tensor<1>; 4]>, adam: Adam) -> Vec<[Tensor<1>; 4]> {
+    on_device!(batch[0][0], adamw(batch, adam))
 }
 
-/// The weight, its gradient and its two moments, each written over itself.
-fn adamw(tensors: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
-    on_device!(tensors[0], adamw(tensors, adam))
-}
-
-/// The weight, its gradient and its velocity, each written over itself.
-fn sgd(tensors: [Tensor<1>; 3], update: Update) -> [Tensor<1>; 3] {
-    on_device!(tensors[0], sgd(tensors, update))
+/// Weights, their gradients and their velocities, each written over itself.
+fn sgd(batch: Vec<[Tensor<1>; 3]>, update: Update) -> Vec<[Tensor<1>; 3]> {
+    on_device!(batch[0][0], sgd(batch, update))
 }
 
 mod reference {
-    use super::{Adam, EPSILON, MOMENTUM, Tensor, Update};
+    use super::{Adam, EPSILON, MOMENTUM, Result, Tensor, Update};
 
-    pub(super) fn sum_of_squares(x: Tensor<1>) -> Tensor<1> {
-        x.square().sum()
+    pub(super) fn sums_of_squares(tensors: Vec<Tensor<1>>) -> Result<Vec<f32>> {
+        crate::ops::read(Tensor::cat(tensors.into_iter().map(|x| x.square().sum()).collect(), 0))
     }
 
-    pub(super) fn adamw([weight, gradient, mean, square]: [Tensor<1>; 4], adam: Adam) -> [Tensor<1>; 4] {
-        let gradient = gradient * adam.scale;
-        let mean = mean.clone() + (gradient.clone() - mean) * adam.blend[0];
-        let square = square.clone() + (gradient.clone().square() - square) * adam.blend[1];
-        let step = mean.clone() / (square.clone().sqrt() * adam.boost + EPSILON) * adam.rate;
-        [weight * adam.keep - step, gradient.zeros_like(), mean, square]
+    pub(super) fn adamw(batch: Vec<[Tensor<1>; 4]>, adam: Adam) -> Vec<[Tensor<1>; 4]> {
+        let update = |[weight, gradient, mean, square]: [Tensor<1>; 4]| {
+            let gradient = gradient * adam.scale;
+            let mean = mean.clone() + (gradient.clone() - mean) * adam.blend[0];
+            let square = square.clone() + (gradient.clone().square() - square) * adam.blend[1];
+            let step = mean.clone() / (square.clone().sqrt() * adam.boost + EPSILON) * adam.rate;
+            [weight * adam.keep - step, gradient.zeros_like(), mean, square]
+        };
+        batch.into_iter().map(update).collect()
     }
 
-    pub(super) fn sgd([weight, gradient, velocity]: [Tensor<1>; 3], update: Update) -> [Tensor<1>; 3] {
-        let velocity = velocity * MOMENTUM + gradient * update.scale + weight.clone() * update.decay;
-        [weight - velocity.clone() * update.rate, velocity.zeros_like(), velocity]
+    pub(super) fn sgd(batch: Vec<[Tensor<1>; 3]>, step: Update) -> Vec<[Tensor<1>; 3]> {
+        let update = |[weight, gradient, velocity]: [Tensor<1>; 3]| {
+            let velocity = velocity * MOMENTUM + gradient * step.scale + weight.clone() * step.decay;
+            [weight - velocity.clone() * step.rate, velocity.zeros_like(), velocity]
+        };
+        batch.into_iter().map(update).collect()
     }
 }
 
@@ -156,14 +184,21 @@ mod tests {
 
     fn both_rules_and_the_norm_match_the_reference(device: &Device) {
         let update = Update { step: 3, rate: 0.1, decay: 0.2, scale: 0.5 };
-        for len in [1, 37, 40_003] {
-            let x = |key| random(key, [len], device);
-            let tensors = || [x(1), x(2), x(3), x(4).abs()];
-            let pairs = adamw(tensors(), update.adam()).into_iter().zip(reference::adamw(tensors(), update.adam()));
-            pairs.for_each(|(found, expected)| assert_close(found, expected, 1e-5));
-            let pairs = sgd([1, 2, 3].map(x), update).into_iter().zip(reference::sgd([1, 2, 3].map(x), update));
-            pairs.for_each(|(found, expected)| assert_close(found, expected, 1e-5));
-            assert_close(sum_of_squares(x(1)), reference::sum_of_squares(x(1)), 1e-5);
+        // A full launch, and one tensor over.
+        let lens: [usize; BATCH + 1] = [1, 37, 40_003, 32, 5, 300, 16_384, 2, 64];
+        let tensors = |len: usize| [1, 2, 3, 4].map(|key| random(key + len as u64, [len], device));
+        let of_adamw = || lens.map(tensors).map(|[a, b, c, square]| [a, b, c, square.abs()]).to_vec();
+        let of_sgd = || lens.map(tensors).map(|[a, b, c, _]| [a, b, c]).to_vec();
+        let found = [adamw(of_adamw(), update.adam()).concat(), sgd(of_sgd(), update).concat()].concat();
+        let expected =
+            [reference::adamw(of_adamw(), update.adam()).concat(), reference::sgd(of_sgd(), update).concat()];
+        found.into_iter().zip(expected.concat()).for_each(|(found, expected)| assert_close(found, expected, 1e-5));
+
+        let all = || lens.map(|len| random(5, [len], device)).to_vec();
+        let found = squares(all()).unwrap();
+        assert_eq!(found.len(), lens.len());
+        for (found, expected) in found.into_iter().zip(reference::sums_of_squares(all()).unwrap()) {
+            assert!((found / expected - 1.0).abs() < 1e-5, "{found} is not {expected}");
         }
     }
 }
