@@ -1,12 +1,8 @@
-"""What the GPU check needs of an NVIDIA machine: the driver's figures, and a compiler where there is no toolkit."""
+"""What the GPU check needs of an NVIDIA machine: the driver's figures."""
 
 import os
-import shutil
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 from types import TracebackType
 
 
@@ -30,10 +26,6 @@ class Card:
 
     def driver(self) -> str:
         return self.query("driver_version")
-
-    def has_tf32(self) -> bool:
-        major = self.query("compute_cap").partition(".")[0]
-        return not major.isdigit() or int(major) >= 8
 
     def alone(self) -> dict[str, str]:
         """The variable that makes this card a process's only one."""
@@ -69,26 +61,3 @@ class Watch:
 
     def __str__(self) -> str:
         return "no figure from the driver" if self.peak is None else f"peak by the driver {self.peak} MiB"
-
-
-def toolkits(work: Path) -> Iterator[dict[str, str]]:
-    """The variables for each toolkit to try: the machine's own, then one put together from PyTorch's packages."""
-    libraries = os.environ.get("LD_LIBRARY_PATH", "")
-    installed = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"))
-    yield {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [libraries, str(installed / "lib64")]))}
-
-    packages = [Path(folder) for folder in sys.path if folder]
-    compilers = [path for folder in packages for path in folder.glob("nvidia/*/lib/libnvrtc.so.*")]
-    if not compilers:
-        return
-    toolkit = work / "toolkit"
-    shutil.rmtree(toolkit, ignore_errors=True)
-    (toolkit / "lib").mkdir(parents=True)
-    # The one name that lowburn finds whatever the version.
-    (toolkit / "lib" / "libnvrtc.so").symlink_to(compilers[0])
-    # Only Triton's copy of the headers has crt/. NVIDIA's own come later, and replace the rest.
-    sources = ["triton/backends/nvidia", "nvidia/cuda_nvcc", "nvidia/cuda_cccl", "nvidia/cuda_runtime", "nvidia/cu1?"]
-    for headers in (path for source in sources for folder in packages for path in folder.glob(f"{source}/include")):
-        shutil.copytree(headers, toolkit / "include", dirs_exist_ok=True)
-    folders = [str(toolkit / "lib"), str(compilers[0].parent), libraries]
-    yield {"CUDA_PATH": str(toolkit), "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}

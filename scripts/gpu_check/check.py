@@ -1,15 +1,16 @@
 """Checks lowburn on this machine's GPU. It needs no Rust and no network; PyTorch, if it is here, runs beside it.
 
-    python3 check.py                        every part, on cuda:0
-    python3 check.py ops image              some parts; each ends within nine minutes
+    python3 check.py                        every part, on cuda:0, in under ten minutes
+    python3 check.py ops image              some parts
     python3 check.py --device wgpu --small  small jobs, for a software adapter
 
-Kernels that were tuned are kept, so a part that ran out of time gets further when it is run again.
+Compiled kernels are kept, so a part that ran out of time gets further when it is run again.
 Results are added to results.txt, and all output to the folder logs.
 """
 
 import argparse
 import json
+import math
 import os
 import random
 import shutil
@@ -17,17 +18,19 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from card import Card, Watch, toolkits
+from card import Card, Watch
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / "work"
-PART_SECONDS = 530
+# The most that one part may take of the time that is left, unless it is the last.
+PART_SHARE = 0.5
 MIB = 1 << 20
 
 
@@ -69,8 +72,9 @@ SMALL = {
         "--batch-size 1 --gaussians 400 --memory 1GiB", "decoder.py --gaussians 400", "the decoder alone, on one frame"
     ),
 }
-# For the first step: each task's built-in example.
-FIRST_STEP = "--batch-size 4 --memory 2GiB"
+# For the first step: each task's built-in example. After one such step, the optimizer's momentum is the gradient.
+FIRST_STEP = "--batch-size 4 --memory 2GiB --optimizer sgd --weight-decay 0 --clip 0"
+FIRST_STEP_TOLERANCE = 1e-3
 
 
 class Failed(Exception):
@@ -80,12 +84,12 @@ class Failed(Exception):
 class Check:
     """Runs commands against the deadline of the current part."""
 
-    def __init__(self, device: str, small: bool) -> None:
+    def __init__(self, device: str, small: bool, deadline: float) -> None:
         self.device, self.jobs, self.steps = device, SMALL if small else HEADLINE, 3 if small else 8
         self.on_cuda = device.startswith("cuda")
         self.card = Card(int(device.partition(":")[2] or 0)) if self.on_cuda else None
         self.environment = os.environ | {"LOWBURN_CACHE": str(WORK / "cache"), "LOWBURN_TEST_DEVICE": device}
-        self.part, self.deadline = "start", time.monotonic() + PART_SECONDS
+        self.part, self.deadline = "start", deadline
 
     def run(self, command: list[str], environment: dict[str, str] | None = None) -> str:
         """The standard output of `command`, which must succeed."""
@@ -112,7 +116,7 @@ class Check:
 
     def train(self, task: str, flags: str, device: str, steps: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """The lines of a new run's metrics.jsonl, and its summary."""
-        out = WORK / f"{task}-{device.partition(':')[0]}"
+        out = run_folder(task, device)
         shutil.rmtree(out, ignore_errors=True)
         more = ["--device", device, "--max-steps", str(steps), "--no-eval", "--out", str(out)]
         self.run([program("lowburn"), "train", task, *self.words(flags), *more])
@@ -123,37 +127,30 @@ class Check:
         places = {
             "{text}": WORK / "sentences.txt",
             "{images}": next((WORK / "cache" / "examples").glob("image-*"), WORK),
-            "{model}": WORK / f"text-{self.device.partition(':')[0]}" / "model",
+            "{model}": run_folder("text", self.device) / "model",
         }
         return [str(places.get(word, word)) for word in flags.split()]
 
     def find_device(self) -> str:
-        """Tries each CUDA toolkit in turn, and keeps the first with which lowburn's test kernel runs."""
-        failure = Failed()
-        for toolkit in toolkits(WORK) if self.on_cuda else [{}]:
-            try:
-                plan = self.run(
-                    [program("lowburn"), "plan", "image", "--device", self.device], self.environment | toolkit
-                )
-            except Failed as cause:
-                failure = cause
-                continue
-            self.environment |= toolkit
-            return next(line for line in plan.splitlines() if line.startswith("Plan")).partition(" on ")[2].rstrip(":")
-        raise failure
+        """What lowburn says of the device, if its test kernel runs there."""
+        (found,) = json.loads(self.run([program("lowburn"), "doctor", "--json", "--device", self.device]))["devices"]
+        if not found["usable"]:
+            raise Failed(f"{found['cause']}; {found['remedy']}")
+        driver = f", driver {self.card.driver()}" if self.card else ""
+        return "\n".join([f"lowburn on {found['name']}{driver}", *found["notes"]])
 
     def ops(self) -> str:
         """Each kernel against the reference that the CPU's kernel is tested against."""
         return self.run([program("op-tests"), "gpu", "--test-threads", "1"]).strip().splitlines()[-1]
 
     def first_step(self, task: str) -> str:
-        # Tensor cores round the factors of a product to ten bits.
-        tolerance = 1e-2 if self.card and self.card.has_tf32() else 1e-3
-        (found,), (expected,) = (self.train(task, FIRST_STEP, device, 1)[0] for device in (self.device, "cpu"))
-        errors = {key: abs(found[key] / expected[key] - 1) for key in ("loss", "grad_norm")}
-        result = ", ".join(f"{key} {found[key]:.6g} (CPU {expected[key]:.6g})" for key in errors)
-        if not all(error <= tolerance for error in errors.values()):
-            raise Failed(f"{result}: further apart than {tolerance}")
+        devices = (self.device, "cpu")
+        (found,), (expected,) = (self.train(task, FIRST_STEP, device, 1)[0] for device in devices)
+        ours, cpus = (first_gradient(run_folder(task, device)) for device in devices)
+        error = math.sqrt(sum((a - b) ** 2 for a, b in zip(ours, cpus, strict=True))) / expected["grad_norm"]
+        result = f"loss {found['loss']:.6g} (CPU {expected['loss']:.6g}), gradient {error:.1e} from the CPU's"
+        if not all(apart <= FIRST_STEP_TOLERANCE for apart in (error, abs(found["loss"] / expected["loss"] - 1))):
+            raise Failed(f"{result}: further apart than {FIRST_STEP_TOLERANCE}")
         return result
 
     def headline(self, task: str) -> str:
@@ -182,12 +179,22 @@ class Check:
         return f"{step_time(seconds)}, {watch} ({self.jobs[task].peer_is}{'' if self.on_cuda else ', on the CPU'})"
 
 
+def run_folder(task: str, device: str) -> Path:
+    return WORK / f"{task}-{device.partition(':')[0]}"
+
+
+def first_gradient(run: Path) -> Sequence[float]:
+    """All numbers of the optimizer's safetensors file, which has the same layout on every device."""
+    file = next(run.glob("checkpoint/*/optimizer.safetensors")).read_bytes()
+    return array("f", file[8 + int.from_bytes(file[:8], "little") :])
+
+
 def program(name: str) -> str:
     return str(HERE / (f"{name}.exe" if os.name == "nt" else name))
 
 
 def step_time(seconds: list[float]) -> str:
-    """The first steps compile and tune kernels, and so does the first short batch."""
+    """The first step compiles kernels, and so does the first short batch."""
     return f"{statistics.median(seconds[len(seconds) // 2 :]):.3f} s a step"
 
 
@@ -210,12 +217,14 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help="ops, TASK-first-step, TASK or TASK-pytorch [default: all]")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or wgpu")
     parser.add_argument("--small", action="store_true", help="small jobs in place of the headline ones")
+    parser.add_argument("--minutes", type=float, default=9.5, help="the time for all parts together")
     flags = parser.parse_args()
-    check = Check(flags.device, flags.small)
-    parts: dict[str, Callable[[], str]] = {"ops": check.ops}
-    parts |= {f"{task}-first-step": partial(check.first_step, task) for task in HEADLINE}
-    for task in HEADLINE:
-        parts |= {task: partial(check.headline, task), f"{task}-pytorch": partial(check.peer, task)}
+    deadline = time.monotonic() + 60 * flags.minutes
+    check = Check(flags.device, flags.small, deadline)
+    parts: dict[str, Callable[[], str]] = {f"{task}-first-step": partial(check.first_step, task) for task in HEADLINE}
+    parts |= {task: partial(check.headline, task) for task in HEADLINE}
+    parts |= {"ops": check.ops}
+    parts |= {f"{task}-pytorch": partial(check.peer, task) for task in HEADLINE}
     if unknown := [name for name in flags.parts if name not in parts]:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(parts)}")
 
@@ -223,14 +232,14 @@ def main() -> int:
         folder.mkdir(exist_ok=True)
     write_sentences()
     try:
-        report(f"lowburn on {check.find_device()}{f', driver {check.card.driver()}' if check.card else ''}")
+        report(check.find_device())
     except Failed as cause:
         report(f"FAILED: {cause}")
         return 1
-    failures = 0
-    for name in flags.parts or parts:
+    failures, names = 0, flags.parts or list(parts)
+    for name in names:
         check.part, began = name, time.monotonic()
-        check.deadline = began + PART_SECONDS
+        check.deadline = deadline if name == names[-1] else began + PART_SHARE * (deadline - began)
         try:
             result = parts[name]()
         except Failed as cause:

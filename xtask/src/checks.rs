@@ -20,6 +20,9 @@ const EXAMPLES: [&str; 7] = [
     "stock_transformer",
 ];
 
+/// The module of the tests that need the CUDA stand-in.
+const STAND_IN: &str = "stand_in::";
+
 pub(crate) fn test(arguments: &[String]) -> Result {
     let (required, filters): (Vec<_>, Vec<_>) = arguments.iter().partition(|word| *word == "--require-gpu");
     let features = Features::for_tests();
@@ -27,7 +30,7 @@ pub(crate) fn test(arguments: &[String]) -> Result {
     features.remember()?;
 
     let mut tests = cargo("test", &features)?;
-    tests.args(["--no-fail-fast", "--"]).args(&filters);
+    tests.args(["--no-fail-fast", "--", "--skip", STAND_IN]).args(&filters);
     match env::var_os("LOWBURN_TEST_DATA").filter(|folder| !folder.is_empty()) {
         // Cargo runs each test in its own crate's folder.
         Some(folder) => _ = tests.arg("--include-ignored").env("LOWBURN_TEST_DATA", path::absolute(folder)?),
@@ -44,6 +47,7 @@ pub(crate) fn test(arguments: &[String]) -> Result {
         tests.env("XDG_RUNTIME_DIR", target()?);
     }
     run(&mut tests)?;
+    test_on_the_stand_in(&features, &filters, !required.is_empty())?;
 
     for name in EXAMPLES.into_iter().filter(|_| filters.is_empty()) {
         eprintln!("Running the example {name}");
@@ -51,6 +55,30 @@ pub(crate) fn test(arguments: &[String]) -> Result {
         run(example.current_dir(target()?).env("LOWBURN_CACHE", target()?.join("example-cache")))?;
     }
     Ok(())
+}
+
+/// Its tests show as ignored unless it has been prepared, or is `required`.
+fn test_on_the_stand_in(features: &Features, filters: &[&String], required: bool) -> Result {
+    let own: Vec<_> = filters.iter().filter(|filter| filter.starts_with("stand_in")).collect();
+    if own.is_empty() && !filters.is_empty() {
+        return Ok(());
+    }
+    let cache = target()?.join("cuda-stand-in");
+    let mut tests = cargo("test", features)?;
+    tests
+        .args(["--test", "lowburn", "--"])
+        .args(&own)
+        .args(own.is_empty().then_some(STAND_IN))
+        .env("MOCK_CACHE", &cache);
+    if own.is_empty() {
+        tests.args(["--skip", "stand_in::exhaustive"]);
+    }
+    if required || cache.join("prepared").exists() {
+        tests.arg("--include-ignored");
+    } else {
+        eprintln!("The CUDA stand-in's tests are ignored until `scripts/cuda_stand_in/run.py prepare` has been run.");
+    }
+    run(&mut tests)
 }
 
 pub(crate) fn lint() -> Result {

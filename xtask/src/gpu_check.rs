@@ -14,11 +14,12 @@ use crate::{
 const USAGE: &str = "\
 cargo xtask gpu-check [--features LIST] [--lowburn FILE --op-tests FILE] [--out FOLDER] [--run [FLAGS]]
 
---features LIST    the backends to build [default: wgpu,cuda,autotune]
+--features LIST    the backends to build [default: wgpu,cuda]
 --lowburn FILE     pack this binary, and build nothing
 --op-tests FILE    with it, the unit tests of lowburn-models, built with the wgpu feature
 --out FOLDER       where gpu-check/ and gpu-check.tar.xz go [default: the target folder]
---run [FLAGS]      then run the check here; `--run --device wgpu --small` suits a software adapter";
+--run [FLAGS]      then run the check here; `--run --device wgpu --small` suits a software adapter,
+                   and `--run --small --minutes 60` the CUDA stand-in";
 const NAME: &str = "gpu-check";
 const LARGEST_ARCHIVE: u64 = 60 << 20;
 const SCRIPTS: [(&str, &str); 5] = [
@@ -34,7 +35,7 @@ pub(crate) fn run(arguments: &[String]) -> Result {
         Some(place) => (&arguments[..place], Some(&arguments[place + 1..])),
         None => (arguments, None),
     };
-    let (mut features, mut lowburn, mut op_tests, mut out) = ("wgpu,cuda,autotune", None, None, None);
+    let (mut features, mut lowburn, mut op_tests, mut out) = ("wgpu,cuda", None, None, None);
     for pair in own.chunks(2) {
         match (pair[0].as_str(), pair.get(1)) {
             ("--features", Some(list)) => features = list,

@@ -4,6 +4,7 @@ mod checks;
 mod clippy;
 mod gpu_check;
 mod machine;
+mod nvrtc;
 mod python;
 mod workspace;
 
@@ -22,7 +23,7 @@ cargo xtask lint                                 rustfmt, clippy, ruff and mypy
 cargo xtask bench [image|text|occupancy] [FLAGS] time and memory beside PyTorch's
 cargo xtask gpu-check [FLAGS]                    pack the checks for a machine with an NVIDIA card
 
-LOWBURN_FEATURES (such as `cuda,autotune`, or `cpu`) overrides the features that the hardware suggests.";
+LOWBURN_FEATURES (such as `wgpu,cuda`, or `cpu`) overrides the features that the hardware suggests.";
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
@@ -52,7 +53,11 @@ fn main() -> ExitCode {
 }
 
 fn lowburn(arguments: &[OsString]) -> Result {
-    let program = workspace::build(&Features::for_this_machine(), "lowburn")?;
+    let features = Features::for_this_machine();
+    let program = workspace::build(&features, "lowburn")?;
+    if features.has("cuda") {
+        nvrtc::fetch_if_missing(&program, arguments);
+    }
     replace_with(std::process::Command::new(program).args(arguments))
 }
 

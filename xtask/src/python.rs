@@ -17,14 +17,19 @@ pub(crate) fn with_linters() -> Result<PathBuf> {
     environment("linters")
 }
 
+/// The Python on the PATH.
+pub(crate) fn of_the_system() -> Result<&'static str> {
+    let works = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|out| out.status.success());
+    Ok(machine::PYTHONS.iter().copied().find(works).ok_or("this needs Python 3.11 or later on the PATH")?)
+}
+
 /// The interpreter of an environment that holds `scripts/requirements-NAME.txt`.
 fn environment(name: &str) -> Result<PathBuf> {
     let list = root().join("scripts").join(format!("requirements-{name}.txt"));
     let folder = target()?.join(format!("python-{name}"));
     let (python, installed) = (machine::interpreter(&folder), folder.join("installed.txt"));
     if fs::read(&installed).ok() != Some(fs::read(&list)?) || !python.exists() {
-        let works = |name: &&&str| Command::new(name).arg("--version").output().is_ok_and(|out| out.status.success());
-        let system = machine::PYTHONS.iter().find(works).ok_or("this needs Python 3.11 or later on the PATH")?;
+        let system = of_the_system()?;
         eprintln!("Installing {} into {}", list.display(), folder.display());
         run(Command::new(system).args(["-m", "venv"]).arg(&folder))?;
         run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--requirement"]).arg(&list))?;

@@ -29,7 +29,11 @@ impl Features {
         Self(list.split([',', ' ', '\n']).filter(|name| !["", "cpu"].contains(name)).map(String::from).collect())
     }
 
-    /// Every backend, without autotune, which takes many minutes on a software adapter.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|feature| feature == name)
+    }
+
+    /// Every backend, as users with a card have them.
     pub(crate) fn for_tests() -> Self {
         Self::of("wgpu,cuda")
     }
@@ -39,17 +43,14 @@ impl Features {
         if let Ok(list) = env::var("LOWBURN_FEATURES") {
             return Self::of(&list);
         }
-        // wgpu also stands in for CUDA where there is a driver and no toolkit.
+        // wgpu also stands in for CUDA where there is a driver and no NVRTC.
         let wanted = Self::of(match (machine::has_nvidia_driver(), machine::has_graphics_card()) {
-            (true, _) => "wgpu,cuda,autotune",
-            (false, true) => "wgpu,autotune",
+            (true, _) => "wgpu,cuda",
+            (false, true) => "wgpu",
             (false, false) => "cpu",
         });
         let built = target().ok().and_then(|target| fs::read_to_string(target.join(BUILT)).ok());
-        built
-            .map(|list| Self::of(&list))
-            .filter(|built| wanted.0.iter().all(|name| built.0.contains(name)))
-            .unwrap_or(wanted)
+        built.map(|list| Self::of(&list)).filter(|built| wanted.0.iter().all(|name| built.has(name))).unwrap_or(wanted)
     }
 
     /// Notes that the target folder holds a build with these features.

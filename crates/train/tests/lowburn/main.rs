@@ -5,6 +5,8 @@ mod gpu;
 mod harness;
 mod library;
 mod promises;
+#[cfg(all(feature = "cuda", feature = "image", feature = "text", feature = "occupancy"))]
+mod stand_in;
 
 #[cfg(feature = "image")]
 mod config;
