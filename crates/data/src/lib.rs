@@ -6,7 +6,7 @@
 //! | Module and feature | Start with | It reads |
 //! |---|---|---|
 //! | `image` | `ImageSet::open` | Class folders, label files, Parquet shards |
-//! | `text` | `Corpus::open` | Lines or prose, plain or compressed; CSV, JSON Lines, Parquet |
+//! | `text` | `Corpus::open` | Lines or prose, plain or in archives; CSV, JSON, Excel, Parquet |
 //! | `nuscenes` | `Dataset::open` | nuScenes' tables, images and LiDAR; occupancy labels |
 //!
 //! All three features are on by default. The readers share these rules:
@@ -36,10 +36,12 @@ mod prefetch;
 
 #[cfg(feature = "tables")]
 mod cache;
+#[cfg(feature = "tables")]
+#[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
+mod decoded;
 #[cfg(any(feature = "image", feature = "text"))]
 mod embeddings;
 #[cfg(feature = "tables")]
-#[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod encoding;
 #[cfg(feature = "image")]
 pub mod image;
@@ -48,21 +50,32 @@ pub mod nuscenes;
 #[cfg(feature = "pixels")]
 pub mod pixels;
 #[cfg(feature = "tables")]
+mod reading;
+#[cfg(feature = "tables")]
+mod signature;
+#[cfg(feature = "tables")]
 #[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod table;
 #[cfg(feature = "text")]
 pub mod text;
+#[cfg(feature = "tables")]
+#[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
+mod unpack;
 #[cfg(any(feature = "tables", feature = "pixels"))]
 mod unwind;
 
 pub use crate::bytes::{Bytes, ParseBytesError};
 #[cfg(feature = "tables")]
 pub use cache::folder as cache_folder;
+#[cfg(feature = "tables")]
+pub use decoded::read_text;
 pub use draft::Draft;
 #[cfg(any(feature = "image", feature = "text"))]
 pub use embeddings::EmbeddingWriter;
 #[cfg(feature = "tables")]
-pub use encoding::read_text;
+pub use encoding::Encoding;
 pub use error::{Error, Result, Skipped};
 pub use key::{Key, Rng};
 pub use prefetch::{Allowance, Prefetch};
+#[cfg(feature = "tables")]
+pub use reading::{Header, Quotes, Reading};

@@ -2,10 +2,10 @@
 
 /// The finite number in `cell`. Of a comma and a point, the later is the decimal mark; a lone comma is one too.
 pub(crate) fn number(cell: &str) -> Option<f64> {
-    if cell.len() > 40 {
+    if cell.chars().nth(40).is_some() {
         return None;
     }
-    let cell = cell.replace('\u{2212}', "-");
+    let cell: String = cell.chars().map(narrow).collect();
     let plain = match (cell.rfind(','), cell.rfind('.')) {
         (Some(comma), Some(point)) if comma < point => cell.replace(',', ""),
         (Some(_), _) => cell.replace('.', "").replace(',', "."),
@@ -14,12 +14,42 @@ pub(crate) fn number(cell: &str) -> Option<f64> {
     plain.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
+/// The ASCII twin of the minus sign, and of the full-width forms that East Asian keyboards type.
+fn narrow(letter: char) -> char {
+    match letter {
+        '\u{2212}' => '-',
+        '！'..='～' => char::from((u32::from(letter) - 0xfee0) as u8),
+        _ => letter,
+    }
+}
+
+/// Whether `cell` is empty, or holds what programs and people write where there is no value.
+pub(crate) fn is_missing(cell: &str) -> bool {
+    let marks = ["", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"];
+    marks.iter().any(|mark| cell.eq_ignore_ascii_case(mark))
+}
+
 /// Whether two column names differ only in letter case, spaces and punctuation, as `File Name` and `file_name`.
 pub(crate) fn same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
-    }
     letters(one).eq(letters(other))
+}
+
+/// What [`same_name`] compares.
+pub(super) fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
+}
+
+/// Adds `text` to `line`, with Unicode's paragraph separator for an empty line and a space for any other line end.
+pub(super) fn push_on_one_line(line: &mut String, text: &str) {
+    let mut gap = None;
+    for part in text.trim().lines() {
+        if part.is_empty() {
+            gap = Some('\u{2029}');
+        } else {
+            line.extend(gap.replace(' '));
+            line.extend(part.chars().map(|letter| if matches!(letter, '\t' | '\r') { ' ' } else { letter }));
+        }
+    }
 }
 
 /// What a cell looks like.

@@ -1,31 +1,91 @@
 //! CSV and its kin.
-//!
-//! The records are cut here and not by the `csv` crate, which has no limit on a record, keeps the quotes of a padded
-//! cell, and lets one stray quote swallow the rows after it.
 
-use super::{BROKE_OFF, RECORD_LIMIT, Row, SAMPLE_BYTES, layout::Layout, too_long};
-use crate::{Result, encoding::Decoded};
-
-/// The most cells that a record is cut into, which bounds the memory of a row of nothing but separators.
-const CELL_LIMIT: usize = 16_384;
+use super::{
+    cell::number,
+    layout::Layout,
+    record::{Dialect, LINE_END, joins_rows, record},
+    row::{BROKE_OFF, COLUMN_LIMIT, Columns, RECORD_LIMIT, Row, SAMPLE_BYTES, line_ends, too_long, too_wide},
+};
+use crate::{Header, Quotes, Reading, Result, decoded::Decoded};
 
 pub(super) struct Delimited {
     pub(super) text: Decoded,
-    separator: u8,
-    width: usize,
+    layout: Layout,
+    /// The cells of a sheet cannot slip, so those beyond its columns are mere notes.
+    is_sheet: bool,
+    header_line: u64,
     line: u64,
+    /// The first line whose quotation mark was taken for text.
+    first_stray_quote: Option<u64>,
+    /// The first line of a cell that goes on in the next.
+    first_long_cell: Option<u64>,
 }
 
 impl Delimited {
-    pub(super) fn open(mut text: Decoded, known: &[&str]) -> Result<(Self, Layout)> {
-        let head = text.peek(SAMPLE_BYTES + 1)?;
-        let layout = Layout::of(head, head.len() <= SAMPLE_BYTES, known);
-        let line = 1 + line_ends(&head[..layout.start]);
+    pub(super) fn open(mut text: Decoded, known: &[&str], reading: Reading) -> Result<Self> {
+        let (head, all) = head(&mut text)?;
+        let layout = Layout::of(head, all, known, reading);
+        Self::new(text, layout, false)
+    }
+
+    pub(super) fn of_lines(mut text: Decoded, known: &[&str], reading: Reading) -> Result<Self> {
+        let (head, all) = head(&mut text)?;
+        let layout = Layout::separated_by(LINE_END, head, all, known, reading);
+        Self::new(text, layout, false)
+    }
+
+    /// For a sheet that was written out with tabs and without quotes.
+    pub(super) fn of_sheet(mut text: Decoded, known: &[&str], header: Header) -> Result<Self> {
+        let (head, all) = head(&mut text)?;
+        let layout = Layout::of_sheet(head, all, known, header);
+        Self::new(text, layout, true)
+    }
+
+    fn new(mut text: Decoded, layout: Layout, is_sheet: bool) -> Result<Self> {
+        if layout.width > COLUMN_LIMIT {
+            return Err(too_wide(text.path()));
+        }
+        let above = &text.peek(layout.start)?[..layout.start];
+        let header_line = 1 + line_ends(above.trim_end());
+        let line = 1 + line_ends(above);
         text.consume(layout.start);
-        Ok((Self { text, separator: layout.separator, width: layout.width, line }, layout))
+        Ok(Self { text, layout, is_sheet, header_line, line, first_stray_quote: None, first_long_cell: None })
+    }
+
+    pub(super) fn columns(&self) -> Columns {
+        let Layout { header, width, .. } = &self.layout;
+        let names = header.clone().unwrap_or_else(|| (1..=*width).map(|column| column.to_string()).collect());
+        Columns { names, nested: vec![false; *width], are_named: header.is_some() }
+    }
+
+    pub(super) fn describe_separator(&self) -> String {
+        match self.layout.dialect.separator {
+            LINE_END => "one column".into(),
+            b',' => "comma-separated".into(),
+            b';' => "semicolon-separated".into(),
+            b'\t' => "tab-separated".into(),
+            other => format!("separated by `{}`", char::from(other)),
+        }
+    }
+
+    /// `unit` is what a line is called.
+    pub(super) fn describe_header(&self, unit: &str) -> String {
+        match (&self.layout.header, self.header_line) {
+            (None, _) => "no header (--header)".into(),
+            (Some(_), 1) => format!("header on {unit} 1 (--header)"),
+            (Some(_), line) => format!("header on {unit} {line} and nothing read above it (--header)"),
+        }
+    }
+
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let stray = |line| format!("quotation marks that would join rows are text, first on line {line} (--quotes no)");
+        let long = |line| format!("cells in quotation marks span lines, first on line {line} (--quotes yes)");
+        let quotes = [self.first_stray_quote.map(stray), self.first_long_cell.map(long)];
+        self.text.remarks().into_iter().chain(quotes.into_iter().flatten()).collect()
     }
 
     pub(super) fn next_row(&mut self) -> Result<Option<Row>> {
+        let Layout { dialect, width, .. } = self.layout;
         let mut wanted = 1;
         loop {
             let text = self.text.peek(wanted)?;
@@ -33,116 +93,58 @@ impl Delimited {
                 return Ok(None);
             }
             let (line, ended, full) = (self.line, text.len() < wanted, text.len() >= RECORD_LIMIT);
-            let Some((mut cells, used)) = record(text, self.separator, ended || full) else {
+            let Some((mut cells, mut used)) = record(text, dialect, ended || full) else {
                 wanted = (2 * text.len()).min(RECORD_LIMIT);
                 continue;
             };
+            if dialect.quotes == Quotes::Auto && joins_rows(&text[..used], cells.len(), dialect.separator, width) {
+                (cells, used) = record(text, Dialect { quotes: Quotes::No, ..dialect }, true).unwrap_or((cells, used));
+                self.first_stray_quote.get_or_insert(line);
+            } else if dialect.quotes == Quotes::Auto && text[..used].trim_end().contains('\n') {
+                self.first_long_cell.get_or_insert(line);
+            }
+            self.line += line_ends(&text[..used]);
             if full && !text[..used].ends_with('\n') {
-                self.line += line_ends(&text[..used]) + 1;
+                self.line += 1;
                 self.text.consume(used);
                 self.text.read_line(&mut String::new(), 0)?;
                 return Ok(Some(Row { line, cells: Err(too_long()) }));
             }
             // In a table of one column, `""` is how a row without a value is written.
-            let is_empty = cells.iter().all(String::is_empty) && !(self.width == 1 && text.starts_with('"'));
-            self.line += line_ends(&text[..used]);
+            let is_empty = cells.iter().all(String::is_empty) && !(width == 1 && text.starts_with('"'));
             self.text.consume(used);
+            if !is_empty {
+                return Ok(Some(Row { line, cells: self.fitted(cells) }));
+            }
             wanted = 1;
-            if is_empty {
-                continue;
-            }
-            let (filled, width) =
-                (cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1), self.width);
-            let cells = if self.text.broke_off() {
-                Err(BROKE_OFF.to_owned())
-            } else if filled > width {
-                Err(format!("the row has {filled} cells and the table {width} columns; a cell may lack its quotes"))
-            } else {
-                cells.resize(width, String::new());
-                Ok(cells)
-            };
-            return Ok(Some(Row { line, cells }));
         }
+    }
+
+    /// One of `cells` for each column.
+    fn fitted(&self, mut cells: Vec<String>) -> Result<Vec<String>, String> {
+        let Layout { dialect, width, ref header, .. } = self.layout;
+        let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        // Some rows of the STS benchmark name the sources of their two sentences after them.
+        let names_sources =
+            dialect.separator == b'\t' && header.is_none() && (width, filled) == (7, 9) && number(&cells[4]).is_some();
+        if self.text.broke_off() {
+            return Err(BROKE_OFF.to_owned());
+        } else if filled > width && !names_sources && !self.is_sheet {
+            return Err(format!(
+                "the row has {filled} cells and the table {width} columns; a cell may lack its quotes"
+            ));
+        }
+        cells.resize(width, String::new());
+        Ok(cells)
     }
 }
 
-fn line_ends(text: &str) -> u64 {
-    text.bytes().filter(|&byte| byte == b'\n').count() as u64
-}
-
-/// The cells of the record that starts `text`, and its length. `None` asks for more text, unless this is `all` of it.
-pub(super) fn record(text: &str, separator: u8, all: bool) -> Option<(Vec<String>, usize)> {
-    let bytes = text.as_bytes();
-    let ends_cell = |byte: u8| byte == separator || byte == b'\n';
-    let after_padding = |from: usize| {
-        from + bytes[from..].iter().take_while(|&&byte| matches!(byte, b' ' | b'\t') && byte != separator).count()
-    };
-    let (mut cells, mut at) = (Vec::new(), 0);
-    loop {
-        let start = after_padding(at);
-        let mut quoted = None;
-        if bytes.get(start) == Some(&b'"') {
-            match closing_quote(text, start + 1).map(|close| (close, after_padding(close + 1))) {
-                Some((close, end)) if bytes.get(end).is_none_or(|&byte| ends_cell(byte)) => {
-                    quoted = Some((text[start + 1..close].trim().replace("\"\"", "\""), end));
-                }
-                None if !all => return None,
-                // A quote that does not enclose the cell is part of its text.
-                _ => {}
-            }
-        }
-        let (cell, end) = quoted.unwrap_or_else(|| {
-            let end = start + bytes[start..].iter().take_while(|&&byte| !ends_cell(byte)).count();
-            (text[start..end].trim().to_owned(), end)
-        });
-        if cells.len() < CELL_LIMIT {
-            cells.push(cell);
-        }
-        match bytes.get(end) {
-            Some(b'\n') => return Some((cells, end + 1)),
-            Some(_) => at = end + 1,
-            None => return all.then_some((cells, end)),
-        }
+/// The start of `text`, with its first line whole if that is within the limit, and whether it is all of it.
+fn head(text: &mut Decoded) -> Result<(&str, bool)> {
+    let mut wanted = SAMPLE_BYTES + 1;
+    while wanted < RECORD_LIMIT && !text.peek(wanted)?.contains('\n') {
+        wanted = (2 * wanted).min(RECORD_LIMIT);
     }
-}
-
-/// The first quote from `at` on that is not doubled.
-fn closing_quote(text: &str, mut at: usize) -> Option<usize> {
-    loop {
-        at += text[at..].find('"')?;
-        if !text[at + 1..].starts_with('"') {
-            return Some(at);
-        }
-        at += 2;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{
-        prelude::*,
-        sample::{Index, select},
-        test_runner::RngSeed,
-    };
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn a_record_comes_back_as_the_csv_crate_wrote_it(
-            cells in prop::collection::vec("[aé\",;|\t\n ]{0,6}", 1..5),
-            separator in select(&b",;|\t"[..]),
-            cut: Index,
-        ) {
-            let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-            writer.write_record(&cells).unwrap();
-            let line = String::from_utf8(writer.into_inner().unwrap()).unwrap();
-            let expected = cells.iter().map(|cell| cell.trim().to_owned()).collect();
-            prop_assert_eq!(record(&format!("{line}\"next\"\n"), separator, false), Some((expected, line.len())));
-            let start = &line[..line.floor_char_boundary(cut.index(line.len()))];
-            prop_assert_eq!(record(start, separator, false), None);
-        }
-    }
+    let head = text.peek(wanted)?;
+    Ok((head, head.len() < wanted))
 }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use super::{
     Corpus, CorpusOptions,
-    columns::Roles,
-    files::{self, Content, Found, Input},
-    index::Kind,
+    columns::lacks_text,
+    files,
+    input::{Content, Entry, entries},
+    roles::{Kind, Roles},
 };
 use crate::{Bytes, Error, Key, Result, Skipped};
 
@@ -137,17 +138,23 @@ impl Labelled {
 }
 
 fn first_kind(paths: &[PathBuf], options: &CorpusOptions) -> Result<Kind> {
-    let (mut kind, column) = (None, options.column.as_deref());
+    let mut kind = None;
     files::walk(paths, &mut |path, found| {
         if kind.is_none() {
-            kind = match Input::open(path, options.split, column).map(|input| input.content) {
-                Ok(Content::Table(table)) => Some(Kind::of(Roles::of_benchmark(&table, column)?)),
-                Ok(Content::Text(_)) => Some(Kind::Sentences),
-                Err(Error::Invalid { .. }) if found == Found::InFolder => None,
-                Err(error) => return Err(error),
-            };
+            kind = entries(path, found, options).find_map(|entry| kind_of(entry, options).transpose()).transpose()?;
         }
         Ok(())
     })?;
     Ok(kind.unwrap_or(Kind::Sentences))
+}
+
+/// The kind of a file, unless it is one that is passed over.
+fn kind_of(entry: Entry, options: &CorpusOptions) -> Result<Option<Kind>> {
+    match entry.input.map(|input| input.content) {
+        Ok(Content::Table(table)) if !entry.is_named && lacks_text(&table, options) => Ok(None),
+        Ok(Content::Table(table)) => Ok(Some(Roles::of_benchmark(&table, options)?.kind())),
+        Ok(Content::Text(_)) => Ok(Some(Kind::Sentences)),
+        Err(Error::Invalid { .. }) if !entry.is_named => Ok(None),
+        Err(error) => Err(error),
+    }
 }

@@ -5,8 +5,9 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    CorpusOptions, Sentence,
-    index::{self, Kind},
+    CorpusOptions, Sentence, index,
+    notes::{Rooted, Roots},
+    roles::Kind,
     selection::{Selection, Side},
     spool::{List, Spool},
     stream::Stream,
@@ -18,10 +19,13 @@ use crate::{Bytes, Error, Key, Result, Skipped};
 pub struct Corpus {
     spool: Arc<Spool>,
     selection: Selection,
+    /// The paths as they were named this time.
+    roots: Arc<Roots>,
+    notes: Arc<[String]>,
 }
 
 impl Corpus {
-    /// Reads files and folders of plain text, gzip, zstd, CSV, JSON Lines and Parquet, or finds them in the cache.
+    /// Reads files, folders and archives of text, CSV, JSON, Excel and Parquet, or finds them in the cache.
     ///
     /// It is an error if they hold no sentence.
     pub fn open(paths: &[PathBuf], options: &CorpusOptions) -> Result<Self> {
@@ -29,7 +33,10 @@ impl Corpus {
     }
 
     pub(super) fn of(paths: &[PathBuf], options: &CorpusOptions, kind: Kind) -> Result<Self> {
-        Ok(Self { spool: Arc::new(index::spool(paths, options, kind)?), selection: Selection::default() })
+        let roots = Arc::new(Roots::new(paths));
+        let spool = Arc::new(index::spool(&roots, options, kind)?);
+        let notes = spool.summary.notes.iter().map(|note| roots.join(note)).collect();
+        Ok(Self { spool, selection: Selection::default(), roots, notes })
     }
 
     /// The number of sentences.
@@ -42,9 +49,9 @@ impl Corpus {
         self.len() == 0
     }
 
-    /// What a user should hear about how the files were read: the split chosen, encodings, truncated archives.
+    /// What a user should hear about how the files were read: the split, columns, header and encoding of each.
     pub fn notes(&self) -> &[String] {
-        &self.spool.summary.notes
+        &self.notes
     }
 
     /// How many sentences of the files were cut to [`SENTENCE_LIMIT`](super::SENTENCE_LIMIT).
@@ -59,13 +66,16 @@ impl Corpus {
 
     /// All that was left out of the files, read back from the cache. Both parts of a hold-out give the same list.
     pub fn skipped(&self) -> impl Iterator<Item = Skipped> + Send + use<> {
-        let spool = self.spool.clone();
+        let (spool, roots) = (self.spool.clone(), self.roots.clone());
         (0..spool.blocks(List::Skips)).flat_map(move |block| {
-            let parse = |line: &str| serde_json::from_str(line).map_err(|cause| spool.damaged(cause));
-            let skips: Result<Vec<(String, String)>> =
+            let parse = |line: &str| {
+                let (source, reason): (Rooted, String) =
+                    serde_json::from_str(line).map_err(|cause| spool.damaged(cause))?;
+                Ok(Skipped { source: roots.join(&source), reason })
+            };
+            let skips: Result<Vec<_>> =
                 spool.read(List::Skips, block).and_then(|lines| lines.lines().map(parse).collect());
-            let skips = skips.unwrap_or_else(|error| vec![(spool.path.display().to_string(), error.to_string())]);
-            skips.into_iter().map(|(source, reason)| Skipped { source, reason })
+            skips.unwrap_or_else(|error| vec![Skipped::new(spool.path.display(), error)])
         })
     }
 
@@ -89,10 +99,8 @@ impl Corpus {
         let total = self.len();
         let wanted = ((total as f64 * fraction).round() as u64).max(u64::from(fraction > 0.0));
         let held = wanted.min(at_most).min(total.saturating_sub(1));
-        let side = |is_held| Self {
-            spool: self.spool.clone(),
-            selection: self.selection.then(Side { total, held, key, is_held }),
-        };
+        let side =
+            |is_held| Self { selection: self.selection.then(Side { total, held, key, is_held }), ..self.clone() };
         (side(false), side(true))
     }
 

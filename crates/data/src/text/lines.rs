@@ -6,56 +6,112 @@ use std::{
 };
 
 use super::{
-    SENTENCE_LIMIT, Split, columns,
-    files::{self, Content, Input},
+    CorpusOptions, SENTENCE_LIMIT, Split, columns,
+    files::{self, Found},
     index::BUFFERS,
+    input::{Content, Entry, entries},
+    notes::{Remarks, Rooted, Roots},
+    roles::Roles,
     style::{HEAD, SEPARATORS, Style},
 };
 use crate::{
     Bytes, Error, Result,
-    encoding::Decoded,
+    decoded::Decoded,
     table::{Row, Table},
 };
 
-type Lines = Box<dyn Iterator<Item = Result<String>> + Send>;
+type Texts = Box<dyn Iterator<Item = Result<String>> + Send>;
 
-/// One item for each line of the text files in `paths`, blank ones too, and for each row of the tables, in order.
-///
-/// Nothing is split, skipped or cached. The text is trimmed and cut to [`SENTENCE_LIMIT`]. `column` is as in
-/// [`CorpusOptions`](super::CorpusOptions). A row that cannot be read is an error that ends its file. Every file is checked
-/// before the first item is given.
-pub fn lines(paths: &[PathBuf], column: Option<&str>) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
-    let mut found = Vec::new();
-    files::walk(paths, &mut |path, _| {
-        found.push(path.to_owned());
-        open(path, column).map(drop)
-    })?;
-    if let (true, Some(folder)) = (found.is_empty(), paths.first()) {
-        return Err(Error::invalid(folder, "holds no files", "check the path"));
+/// Files of which each line, blank or not, and each row of a table is one item. Nothing is split, skipped or cached.
+#[derive(Clone, Debug)]
+pub struct Lines {
+    paths: Vec<PathBuf>,
+    options: CorpusOptions,
+    notes: Vec<String>,
+    memory: Bytes,
+}
+
+impl Lines {
+    /// Checks the start of every file. Of `options`, only the column and the reading apply.
+    pub fn open(paths: &[PathBuf], options: &CorpusOptions) -> Result<Self> {
+        let options = CorpusOptions { column: options.column.clone(), reading: options.reading, ..Default::default() };
+        let (mut remarks, mut memory) = (Remarks::default(), Bytes(0));
+        let mut check = |Entry { path, input, .. }| {
+            let input = input?;
+            memory = memory.max(input.memory);
+            for remark in describe(&input.content, &options)? {
+                remarks.add(Rooted::plain(path.display().to_string()), remark);
+            }
+            Ok(())
+        };
+        files::walk(paths, &mut |path, found| entries(path, found, &options).try_for_each(&mut check))?;
+        if let (true, Some(folder)) = (remarks.is_empty(), paths.first()) {
+            return Err(Error::invalid(folder, "holds no files", "check the path"));
+        }
+        let roots = Roots::new(paths);
+        let notes = remarks.notes().map(|note| roots.join(&note)).collect();
+        Ok(Self { paths: paths.to_vec(), options, notes, memory: BUFFERS + memory })
     }
-    let column = column.map(str::to_owned);
-    let read =
-        move |path: PathBuf| open(&path, column.as_deref()).unwrap_or_else(|error| Box::new(iter::once(Err(error))));
-    Ok(found.into_iter().flat_map(read))
+
+    /// What a user should hear about how the files are read.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The most memory that a stream takes.
+    pub fn memory(&self) -> Bytes {
+        self.memory
+    }
+
+    /// The items in order, trimmed and cut to [`SENTENCE_LIMIT`]. A row that cannot be read is an error that ends its file.
+    pub fn stream(&self) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
+        let mut files: Vec<(PathBuf, Found)> = Vec::new();
+        files::walk(&self.paths, &mut |path, found| {
+            files.push((path.to_owned(), found));
+            Ok(())
+        })?;
+        let options = self.options.clone();
+        Ok(files.into_iter().flat_map(move |(path, found)| {
+            let options = options.clone();
+            entries(&path, found, &options)
+                .flat_map(move |entry| open(entry, &options).unwrap_or_else(|error| Box::new(iter::once(Err(error)))))
+        }))
+    }
+
+    fn of_column(paths: &[PathBuf], column: Option<&str>) -> Result<Self> {
+        Self::open(paths, &CorpusOptions { column: column.map(str::to_owned), ..Default::default() })
+    }
+}
+
+/// The stream of [`Lines`], with no option but the `column` of [`CorpusOptions`].
+pub fn lines(paths: &[PathBuf], column: Option<&str>) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
+    Lines::of_column(paths, column)?.stream()
 }
 
 /// The most memory that [`lines`] takes to read these files.
 pub fn lines_memory(paths: &[PathBuf], column: Option<&str>) -> Result<Bytes> {
-    let mut most = Bytes(0);
-    files::walk(paths, &mut |path, _| {
-        Input::open(path, Split::Auto, column).map(|input| most = most.max(input.memory))
-    })?;
-    Ok(BUFFERS + most)
+    Ok(Lines::of_column(paths, column)?.memory())
 }
 
-fn open(path: &Path, column: Option<&str>) -> Result<Lines> {
-    match Input::open(path, Split::Auto, column)?.content {
+fn describe(content: &Content, options: &CorpusOptions) -> Result<Vec<String>> {
+    let (first, more) = match content {
+        Content::Text(text) => (format!("one text a line, {}", text.encoding()), text.remarks()),
+        Content::Table(table) => {
+            let column = Roles::Text(columns::text(table, options)?).describe(table);
+            (format!("{column}, {}", table.describe()), table.remarks())
+        }
+    };
+    Ok([vec![first], more].concat())
+}
+
+fn open(entry: Entry, options: &CorpusOptions) -> Result<Texts> {
+    match entry.input?.content {
         Content::Text(text) => text_lines(*text),
-        Content::Table(table) => Ok(rows(columns::text(&table, column)?, *table)),
+        Content::Table(table) => Ok(rows(columns::text(&table, options)?, *table)),
     }
 }
 
-fn text_lines(mut text: Decoded) -> Result<Lines> {
+fn text_lines(mut text: Decoded) -> Result<Texts> {
     let unicode_lines = Style::of_file(text.peek(HEAD)?, Split::Lines).unicode_lines;
     let ends_line = move |letter| letter == '\n' || (unicode_lines && SEPARATORS.contains(&letter));
     let mut line = String::new();
@@ -66,7 +122,7 @@ fn text_lines(mut text: Decoded) -> Result<Lines> {
     }))
 }
 
-fn rows(column: usize, mut table: Table) -> Lines {
+fn rows(column: usize, mut table: Table) -> Texts {
     until_error(move || match table.next().transpose()? {
         Some(Row { cells: Ok(cells), .. }) => {
             Ok(Some(cells[column][..cells[column].floor_char_boundary(SENTENCE_LIMIT)].to_owned()))
@@ -79,7 +135,7 @@ fn rows(column: usize, mut table: Table) -> Lines {
     })
 }
 
-fn until_error(mut next: impl FnMut() -> Result<Option<String>> + Send + 'static) -> Lines {
+fn until_error(mut next: impl FnMut() -> Result<Option<String>> + Send + 'static) -> Texts {
     let mut failed = false;
     Box::new(iter::from_fn(move || {
         let item = if failed { None } else { next().transpose() };

@@ -15,6 +15,7 @@
 //! # Ok::<(), lowburn_data::Error>(())
 //! ```
 
+mod archive;
 mod benchmark;
 mod boundary;
 mod columns;
@@ -22,9 +23,14 @@ mod corpus;
 mod files;
 mod generate;
 mod index;
+mod input;
 mod lines;
+mod markup;
 mod noise;
+mod notes;
 mod options;
+mod pass;
+mod roles;
 mod selection;
 mod splitter;
 mod spool;
@@ -35,7 +41,7 @@ mod words;
 pub use benchmark::{Benchmark, Labelled, Pair, Rows};
 pub use corpus::Corpus;
 pub use generate::generate;
-pub use lines::{lines, lines_memory};
+pub use lines::{Lines, lines, lines_memory};
 pub use noise::delete_words;
 pub use options::{CorpusOptions, Split};
 pub use stream::Sentence;

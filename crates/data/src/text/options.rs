@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize, de::value};
 
+use crate::Reading;
+
 /// How files become sentences.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -11,7 +13,17 @@ pub struct CorpusOptions {
     /// Where a sentence ends.
     pub split: Split,
     /// The column of a table that holds the text, by name or by number from 1. By default, the obvious one.
+    ///
+    /// Nested text is named by its keys, as `messages.content`.
     pub column: Option<String>,
+    /// The column that holds the scores of pairs, in a [`Benchmark`](super::Benchmark). By default, the obvious one.
+    pub score_column: Option<String>,
+    /// The column that holds the labels, in a [`Benchmark`](super::Benchmark). By default, the obvious one, if any.
+    pub label_column: Option<String>,
+    /// The encoding, and how tables are laid out.
+    pub reading: Reading,
+    /// Keeps the numbers and times of subtitles, and the `<doc>` lines of extracted Wikipedia.
+    pub keep_markup: bool,
     /// Sentences with fewer characters are skipped. The default, 1, keeps them all.
     pub min_chars: usize,
     /// Turns sentences to lower case, after they are split.
@@ -20,7 +32,16 @@ pub struct CorpusOptions {
 
 impl Default for CorpusOptions {
     fn default() -> Self {
-        Self { split: Split::Auto, column: None, min_chars: 1, lowercase: false }
+        Self {
+            split: Split::Auto,
+            column: None,
+            score_column: None,
+            label_column: None,
+            reading: Reading::default(),
+            keep_markup: false,
+            min_chars: 1,
+            lowercase: false,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 use zstd::bulk::{Compressor, Decompressor};
 
+use super::notes::Rooted;
 use crate::{Bytes, Error, Result};
 
 /// A block closes before it would pass either limit. Both shape the shuffle, and so are part of the checkpoint format.
@@ -38,7 +39,7 @@ pub(super) struct Summary {
     pub(super) samples: u64,
     pub(super) skips: u64,
     pub(super) cut: u64,
-    pub(super) notes: Vec<String>,
+    pub(super) notes: Vec<Rooted>,
     /// What the hungriest file took to read.
     pub(super) reader: Bytes,
 }

@@ -1,6 +1,6 @@
 //! Encodings, line ends, archives and folders.
 
-use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+use encoding_rs::{GBK, MACINTOSH, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252, WINDOWS_1254, WINDOWS_1257};
 use lowburn_data::{
     read_text,
     text::{Corpus, CorpusOptions},
@@ -49,11 +49,44 @@ fn legacy_encodings_are_recognised_and_named() {
         (GBK, "今天的天气很好，我们一起去公园散步吧。"),
         (WINDOWS_1252, "We met at the café."),
         (WINDOWS_1252, "Não."),
+        (WINDOWS_1252, "It was a naïve plan, at £5 a head."),
+        (WINDOWS_1250, "Mały chłopiec znalazł w lesie pięć dużych grzybów."),
+        (WINDOWS_1250, "Včera večer přišel dědeček a přinesl čerstvé třešně."),
+        (WINDOWS_1250, "A rendőr először a tűzoltóknak szólt, később pedig a szülőknek."),
+        (WINDOWS_1250, "Fata şi băiatul au găsit o cărare în pădure şi s-au întors acasă."),
+        (WINDOWS_1254, "Küçük kız yağmurda ıslandı ve akşam eve koşarak döndü."),
+        (WINDOWS_1257, "Mažas berniukas nuėjo į mišką ir rado daug didelių grybų."),
     ];
     for (encoding, text) in samples {
         let corpus = open("a.txt", encoding.encode(text).0);
         assert_eq!(texts(&corpus), [text]);
         assert!(has_note(&corpus, encoding.name()));
+    }
+}
+
+#[test]
+fn a_named_encoding_holds_for_all_files_but_those_in_unicode() {
+    let scratch = Scratch::new();
+    let paths = [
+        scratch.file("mac.txt", MACINTOSH.encode(LINES).0),
+        scratch.file("utf8.txt", LINES),
+        scratch.file("utf16.txt", utf16(&format!("\u{feff}{LINES}"), u16::to_le_bytes)),
+    ];
+    let mut options = CorpusOptions::default();
+    options.reading.encoding = Some("mac_roman".parse().unwrap());
+    assert!(texts(&Corpus::open(&paths, &options).unwrap()).into_iter().eq(LINES.repeat(3).lines()));
+    assert!("ebcdic".parse::<lowburn_data::Encoding>().unwrap_err().to_string().contains("windows-1250"));
+}
+
+#[test]
+fn excels_macintosh_and_dos_files_are_refused_with_the_remedy() {
+    for text in [LINES, "Le théâtre est fermé, mais les élèves répètent déjà.", "Die Bäume müssen später blühen."]
+    {
+        assert!(refusal("a.csv", MACINTOSH.encode(text).0).contains("--encoding macintosh"), "{text}");
+    }
+    for dos in [&b"A av\xa2 n\xc6o p\x93s a\x87\xa3car no caf\x82."[..], b"Die B\x84ume m\x81ssen sp\x84ter bl\x81hen."]
+    {
+        assert!(refusal("a.csv", dos).contains("CSV UTF-8"));
     }
 }
 
@@ -139,4 +172,17 @@ fn a_folder_gives_its_text_in_order_and_lists_its_other_files() {
     assert_eq!(texts(&corpus), ["First one.", "Second one.", "Third one."]);
     assert!(corpus.skipped().map(|skip| skip.source.ends_with("paper.pdf") && skip.reason.contains("PDF")).eq([true]));
     assert!(has_note(&corpus, "a.txt and 1 more: one sentence a line"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_dangling_link_in_a_folder_is_listed_until_its_target_is_back() {
+    let scratch = Scratch::new();
+    scratch.file("data/a.txt", "First one.");
+    let reopen = || Corpus::open(&[scratch.path("data")], &CorpusOptions::default()).unwrap();
+    assert_eq!(reopen().skipped_count(), 0);
+    std::os::unix::fs::symlink(scratch.path("away.txt"), scratch.path("data/b.txt")).unwrap();
+    assert!(reopen().skipped().map(|skip| skip.source.ends_with("b.txt") && skip.reason.contains("link")).eq([true]));
+    scratch.file("away.txt", "Second one.");
+    assert_eq!(texts(&reopen()), ["First one.", "Second one."]);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Int64Array, StringArray};
+use arrow_array::{Decimal128Array, Int64Array, StringArray};
 use lowburn_data::text::{Benchmark, CorpusOptions};
 
 use crate::scratch::*;
@@ -79,4 +79,48 @@ fn anything_else_is_plain_text_and_kinds_do_not_mix() {
     let paths = [scratch.file("a.csv", PAIRS), scratch.file("b.txt", "I like it.")];
     let message = Benchmark::open(&paths, &CorpusOptions::default()).unwrap_err().to_string();
     assert!(message.contains("b.txt: is not of the same kind"), "{message}");
+}
+
+#[test]
+fn a_first_pair_without_a_score_is_no_header() {
+    for first in ["It is hot.|It is cold.|n/a", "It is hot.|It is cold.|unsure", "Good day|Good night|"] {
+        let benchmark = benchmark("a.csv", format!("{first}\n{PAIRS}"));
+        assert_eq!((pairs(&benchmark).as_str(), benchmark.skipped_count()), (PAIRS, 1), "{first}");
+    }
+}
+
+#[test]
+fn scores_may_have_full_width_digits_or_be_decimals() {
+    assert_eq!(pairs(&benchmark("a.csv", PAIRS.replace("4.75", "４．７５").replace("3.333", "３.３３３"))), PAIRS);
+    let column =
+        |at: usize| Arc::new(StringArray::from_iter_values(PAIRS.lines().map(|line| line.split('|').nth(at).unwrap())));
+    let scores = Decimal128Array::from(vec![4750, 0, 3333]).with_precision_and_scale(4, 3).unwrap();
+    let file = parquet(vec![("a", column(0)), ("b", column(1)), ("score", Arc::new(scores))]);
+    assert_eq!(pairs(&benchmark("a.parquet", file)), PAIRS);
+}
+
+#[test]
+fn the_layout_of_the_sts_benchmark_is_known() {
+    let rows = PAIRS.lines().zip(["", "\tsome.org\tother.org", ""]).zip([7, 2, 4]).map(|((line, sources), id)| {
+        let (sentences, score) = line.rsplit_once('|').unwrap();
+        format!("main-news|headlines|2016|{id:04}|{score}|{sentences}{sources}\n").replace('|', "\t")
+    });
+    assert_eq!(pairs(&benchmark("sts-dev.csv", rows.collect::<String>())), PAIRS);
+}
+
+#[test]
+fn of_two_columns_that_may_be_the_score_or_the_label_the_user_picks_one() {
+    let scratch = Scratch::new();
+    let paths = [scratch.file("a.csv", format!("left|right|mean|votes\n{}", PAIRS.replace('\n', "|5\n")))];
+    let mut options = CorpusOptions::default();
+    let message = Benchmark::open(&paths, &options).unwrap_err().to_string();
+    assert!(["`mean`", "`votes`", "--score-column"].iter().all(|word| message.contains(word)), "{message}");
+    for asked in ["Mean", "3"] {
+        options.score_column = Some(asked.into());
+        assert_eq!(pairs(&Benchmark::open(&paths, &options).unwrap()), PAIRS);
+    }
+    let mut options = CorpusOptions::default();
+    options.label_column = Some("mood".into());
+    let paths = [scratch.file("b.csv", "text,topic,mood\nI like it.,food,glad\n")];
+    assert_eq!(labels(&Benchmark::open(&paths, &options).unwrap()), ["I like it.=glad"]);
 }

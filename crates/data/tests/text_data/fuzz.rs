@@ -6,14 +6,17 @@ use arrow_array::StringArray;
 use lowburn_data::text::{Benchmark, Corpus, CorpusOptions, Split, lines};
 use proptest::{prelude::*, sample::select};
 
-use crate::scratch::*;
+use crate::{
+    archives::{bzip2, tar, xz},
+    scratch::*,
+};
 
 #[rustfmt::skip]
-const FRAGMENTS: [&[u8]; 36] = [
+const FRAGMENTS: [&[u8]; 42] = [
     b",", b";", b"\t", b"|", b"\"", b"\"\"", b"\n", b"\n", b"\r", b" ", b"sep=", b"text", b"label", b"4,5", b"1. ", b"2. ",
     b"{\"text\": \"", b"\"}\n", b"[", b"It is a day.", b" Dr.", b" .", b"?", b")", b"a) ", b"\xff\xfe", b"\xe9", b"\xc3",
     b"\x1f\x8b", b"\0", "。".as_bytes(), "猫".as_bytes(), "\u{2029}".as_bytes(), " » ".as_bytes(), "“ ".as_bytes(),
-    "• ".as_bytes(),
+    "• ".as_bytes(), b"[{\"a\": ", b"{\"data\": [", b"}", b"]", b"NaN", b"0:1 --> 0:2\n",
 ];
 
 fn read_every_way(name: &str, bytes: &[u8], split: Split) {
@@ -49,9 +52,16 @@ proptest! {
     }
 
     #[test]
-    fn damaged_archives(is_zstd: bool, name in select(&["a.txt", "a.csv"][..]), at: prop::sample::Index, byte: u8) {
+    fn damaged_archives(packing in 0..6usize, name in select(&["a.txt", "a.csv"][..]), at: prop::sample::Index, byte: u8) {
         let text = numbered(20);
-        let mut archive = if is_zstd { zstd::encode_all(text.as_bytes(), 1).unwrap() } else { gzip(text) };
+        let mut archive = match packing {
+            0 => zstd::encode_all(text.as_bytes(), 1).unwrap(),
+            1 => gzip(text),
+            2 => bzip2(&text),
+            3 => xz(&text),
+            4 => zipped(&[(name, text)]),
+            _ => tar(&[(name, text)]),
+        };
         *at.get_mut(&mut archive) = byte;
         read_every_way(name, &archive, Split::Auto);
     }

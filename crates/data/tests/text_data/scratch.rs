@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    io::Write,
+    io::{Cursor, Write},
     path::{Path, PathBuf},
     sync::Once,
 };
@@ -10,9 +10,10 @@ use std::{
 use arrow_array::{ArrayRef, RecordBatch};
 use flate2::{Compression, write::GzEncoder};
 use lowburn_data::text::{Corpus, CorpusOptions};
-use parquet::arrow::ArrowWriter;
+use parquet::{arrow::ArrowWriter, file::properties::WriterProperties};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
+use zip::{ZipWriter, write::SimpleFileOptions};
 
 pub struct Scratch(TempDir);
 
@@ -65,6 +66,11 @@ pub fn texts(corpus: &Corpus) -> Vec<String> {
     corpus.stream(None, 0).map(|sentence| sentence.unwrap().text).collect()
 }
 
+/// The line or row of each skip, and its reason.
+pub fn skips(corpus: &Corpus) -> Vec<String> {
+    corpus.skipped().map(|skip| format!("{}: {}", skip.source.rsplit_once(", ").unwrap().1, skip.reason)).collect()
+}
+
 pub fn has_note(corpus: &Corpus, words: &str) -> bool {
     corpus.notes().iter().any(|note| note.contains(words))
 }
@@ -80,9 +86,22 @@ pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+pub fn zipped(files: &[(&str, impl AsRef<[u8]>)]) -> Vec<u8> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in files {
+        zip.start_file(*name, SimpleFileOptions::default()).unwrap();
+        zip.write_all(content.as_ref()).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
 pub fn parquet(columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
+    parquet_with(columns, WriterProperties::default())
+}
+
+pub fn parquet_with(columns: Vec<(&str, ArrayRef)>, properties: WriterProperties) -> Vec<u8> {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
     writer.write(&batch).unwrap();
     writer.into_inner().unwrap()
 }

@@ -101,13 +101,27 @@ fn the_cache_is_used_until_the_file_changes() {
 }
 
 #[test]
+fn the_cache_is_found_however_a_path_is_spelled_and_speaks_in_that_spelling() {
+    let scratch = Scratch::new();
+    scratch.file("data/a.csv", "id,text\n1,Good day.\n2,\n");
+    let [first, second] = ["data/", "data/../data"].map(|spelling| {
+        let corpus = Corpus::open(&[scratch.path(spelling)], &CorpusOptions::default()).unwrap();
+        let file: PathBuf = scratch.path(spelling).join("a.csv").components().collect();
+        assert!(corpus.notes()[0].starts_with(&format!("{}: ", file.display())), "{:?}", corpus.notes());
+        assert!(corpus.skipped().map(|skip| skip.source).eq([format!("{}, line 3", file.display())]));
+        // This names the entry in the cache.
+        format!("{corpus:?}")
+    });
+    assert_eq!(first, second);
+}
+
+#[test]
 fn a_damaged_cache_is_made_again_or_named() {
     let scratch = Scratch::new();
     let paths = [scratch.file("damaged-later.txt", numbered(2000))];
     let reopen = || Corpus::open(&paths, &CorpusOptions::default()).unwrap();
     let fingerprint = reopen().fingerprint();
-    let names_it =
-        |path: &PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains("damaged-later");
+    let names_it = |path: &PathBuf| format!("{:?}", reopen()).contains(path.file_name().unwrap().to_str().unwrap());
     let spool = fs::read_dir(cache().join("text")).unwrap().map(|entry| entry.unwrap().path()).find(names_it).unwrap();
     let mut bytes = fs::read(&spool).unwrap();
 

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use arrow_array::{BinaryArray, Int32Array, LargeStringArray, StringArray};
-use lowburn_data::text::{Corpus, CorpusOptions, Split};
+use lowburn_data::{
+    Header, Quotes,
+    text::{Corpus, CorpusOptions, Split},
+};
 
 use crate::scratch::*;
 
 const TEXTS: [&str; 3] = ["Where is my card, then?", "He said \"no\" twice. Why?", "It came on Monday."];
 const CLEAN: &str =
     "id,text\n1,\"Where is my card, then?\"\n2,\"He said \"\"no\"\" twice. Why?\"\n3,It came on Monday.\n";
-
-fn skips(corpus: &Corpus) -> Vec<String> {
-    corpus.skipped().map(|skip| format!("{}: {}", skip.source.rsplit_once(", ").unwrap().1, skip.reason)).collect()
-}
 
 #[test]
 fn delimited_files_as_people_save_them_give_the_clean_result() {
@@ -69,7 +68,6 @@ fn json_lines_are_read_and_bad_lines_listed() {
     assert_eq!(texts(&corpus), ["Café time.", "Tea time."]);
     assert!(skips(&corpus)[0].starts_with("line 3: not a JSON object"));
     assert_eq!(skips(&corpus)[1..], ["line 4: the row has no text"]);
-    assert!(refusal("a.json", "[{\"text\": \"All on one line.\"}]").contains("JSON Lines"));
 }
 
 #[test]
@@ -116,4 +114,63 @@ fn cells_that_are_documents_are_split() {
     assert_eq!(open("a.jsonl", document.repeat(2)).len(), 200);
     assert_eq!(open_with("a.jsonl", document.repeat(2), |options| options.split = Split::Lines).len(), 2);
     assert_eq!(open_with("a.csv", CLEAN, |options| options.split = Split::Prose).len(), 4);
+}
+
+#[test]
+fn a_speech_over_several_rows_of_an_unquoted_file_joins_none() {
+    let rows = ["It was late.", "\"Come in.", "Sit down by the fire.", "It is cold tonight.\"", "So I did."];
+    for separator in ['\t', ',', ';'] {
+        let lines: String = rows.iter().zip(1..).map(|(row, id)| format!("{id}{separator}{row}\n")).collect();
+        let file = format!("id{separator}sentence\n{lines}");
+        let corpus = open("a.csv", &file);
+        assert_eq!(texts(&corpus), rows);
+        assert!(has_note(&corpus, "first on line 3 (--quotes no)"));
+        assert_eq!(open_with("a.csv", &file, |options| options.reading.quotes = Quotes::Yes).len(), 3);
+    }
+    let within_a_row = "text\tnote\n\"Come in.\tShe said so.\"\nIt was late.\tYes\n";
+    assert_eq!(texts(&open("a.tsv", within_a_row)), ["\"Come in.", "It was late."]);
+
+    let one_column = format!("text\n{}", rows.join("\n"));
+    assert!(has_note(&open("a.csv", &one_column), "span lines, first on line 3"));
+    assert_eq!(texts(&open_with("a.csv", &one_column, |options| options.reading.quotes = Quotes::No)), rows);
+}
+
+#[test]
+fn a_quoted_cell_keeps_its_lines_though_they_have_separators() {
+    for (file, text) in [
+        ("id,text\n1,\"It cost\n2,000 in all.\"\n", "It cost 2,000 in all."),
+        ("id\ttext\n1\t\"Do this:\n\tand that.\"\n", "Do this: and that."),
+    ] {
+        assert_eq!(texts(&open("a.csv", file)), [text]);
+    }
+}
+
+#[test]
+fn the_header_is_printed_and_can_be_set() {
+    let codes = open_with("a.csv", "key,tree\np1,oak\np2,elm\np3,oak\n", |options| options.column = Some("2".into()));
+    assert_eq!(texts(&codes), ["oak", "elm", "oak"]);
+    assert!(has_note(&codes, "comma-separated, header on line 1 (--header), UTF-8"));
+    assert!(has_note(&open("a.csv", format!("Questions\n\n{CLEAN}")), "header on line 3 and nothing read above"));
+
+    let with = |header: Header, file: &str| texts(&open_with("a.csv", file, |options| options.reading.header = header));
+    let [word, phrase] = ["Hello", "What people wrote to us"].map(|first| format!("{first}\n{}", TEXTS.join("\n")));
+    assert_eq!([with(Header::Auto, &word).len(), with(Header::No, &word).len()], [3, 4]);
+    assert_eq!([with(Header::Auto, &phrase).len(), with(Header::Yes, &phrase).len()], [4, 3]);
+}
+
+#[test]
+fn a_wide_table_is_read_up_to_the_limit_and_refused_beyond_it() {
+    let csv = |width: usize| {
+        let names: String = (1..width).map(|column| format!("feature_{column},")).collect();
+        format!("{names}text\n{}Good day.\n", "0,".repeat(width - 1))
+    };
+    let json = |width: usize| {
+        let fields: String = (1..width).map(|column| format!("\"k{column}\": 0, ")).collect();
+        format!("{{{fields}\"text\": \"Good day.\"}}\n")
+    };
+    for (name, widest, wider) in [("a.csv", csv(16_384), csv(16_385)), ("a.jsonl", json(16_384), json(16_385))] {
+        assert_eq!(texts(&open(name, widest)), ["Good day."]);
+        assert!(refusal(name, wider).contains("more than 16384 columns"));
+    }
+    assert!(refusal("a.csv", format!("text{}\nGood day.,1\n", ",c".repeat(2_000_000))).contains("16384 columns"));
 }

@@ -20,7 +20,7 @@ const TRAINING_ONLY: &[&str] =
 const UNUSED: &[(&str, &[&str])] = &[
     ("check", &["image_size", "max_tokens", "pooling", "scales"]),
     ("eval", &["voxel_size"]),
-    ("predict", &["voxel_size", "noise"]),
+    ("predict", &["voxel_size", "noise", "score_column"]),
 ];
 /// A flag, and another that leaves it with nothing to do.
 const OVERRULED: &[(&str, &str)] = &[

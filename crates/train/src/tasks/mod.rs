@@ -5,6 +5,8 @@ pub(crate) mod image;
 #[cfg(feature = "occupancy")]
 pub(crate) mod occupancy;
 mod output;
+#[cfg(any(feature = "image", feature = "text"))]
+mod reading;
 mod savings;
 mod sheet;
 #[cfg(feature = "text")]

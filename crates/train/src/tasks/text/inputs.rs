@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use lowburn_data::{
     Bytes, Key, Skipped,
-    text::{self, Benchmark, Corpus, CorpusOptions, EmbeddingWriter, Split, delete_words},
+    text::{Benchmark, Corpus, CorpusOptions, EmbeddingWriter, Lines, Split, delete_words},
 };
 
 use super::{NOISE, Options, passes};
@@ -26,8 +26,8 @@ pub(super) struct Inputs {
     pub(super) validation: Option<Benchmark>,
     /// Whether `validation` comes from files of its own.
     apart: bool,
-    /// The files to embed, and their text column.
-    unlabelled: (Vec<PathBuf>, Option<String>),
+    /// The files to embed.
+    unlabelled: Option<Lines>,
     /// What is embedded in place of the files' lines, where the flags ask for their sentences.
     sentences: Option<Corpus>,
     /// How many lines or sentences are embedded.
@@ -41,7 +41,7 @@ impl Inputs {
         match purpose {
             Purpose::Train => Self::for_training(job),
             Purpose::Evaluate => {
-                let all = benchmark(&job.data, &job.options.corpus())?;
+                let all = benchmark(&job.data, &job.options.benchmark())?;
                 Ok(Self { bytes: all.memory(), validation: Some(all), apart: true, ..Self::default() })
             }
             Purpose::Predict => Self::for_prediction(job),
@@ -55,8 +55,9 @@ impl Inputs {
             let (bytes, embedded) = (all.memory() + writing, all.len());
             return Ok(Self { bytes, embedded, sentences: Some(all), ..Self::default() });
         }
-        let bytes = text::lines_memory(&job.data, job.options.column.as_deref())? + writing;
-        let mut inputs = Self { bytes, unlabelled: (job.data.clone(), job.options.column.clone()), ..Self::default() };
+        let lines = Lines::open(&job.data, &options)?;
+        lines.notes().iter().for_each(note);
+        let mut inputs = Self { bytes: lines.memory() + writing, unlabelled: Some(lines), ..Self::default() };
         // Reading is far quicker than embedding, and a bad row is better found before the work than after it.
         let most = job.max_samples.map_or(usize::MAX, |most| most as usize);
         inputs.embedded = inputs.lines()?.take(most).try_fold(0, |count, line| line.map(|_| count + 1))?;
@@ -108,7 +109,7 @@ impl Inputs {
     }
 
     fn lines(&self) -> Result<impl Iterator<Item = lowburn_data::Result<String>> + use<>> {
-        Ok(text::lines(&self.unlabelled.0, self.unlabelled.1.as_deref())?)
+        Ok(self.unlabelled.as_ref().map(Lines::stream).transpose()?.into_iter().flatten())
     }
 
     pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
@@ -152,8 +153,9 @@ fn corpus(job: &Job<Options>) -> Result<Corpus> {
 /// `--column` and `--min-chars` are about the training data. So scored pairs are read without them, and so are files
 /// that lack that column.
 fn validation(job: &Job<Options>) -> Result<Benchmark> {
-    let (options, mut plain) = (job.options.corpus(), CorpusOptions::default());
-    plain.split = options.split;
+    let options = job.options.benchmark();
+    let mut plain = options.clone();
+    (plain.column, plain.min_chars) = (None, CorpusOptions::default().min_chars);
     match Benchmark::open(&job.val, &plain) {
         Ok(Benchmark::Pairs(_)) => benchmark(&job.val, &plain),
         Ok(_) => benchmark(&job.val, &options).or_else(|_| benchmark(&job.val, &plain)),

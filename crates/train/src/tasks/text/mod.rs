@@ -22,7 +22,7 @@ use lowburn_models::{
 };
 use serde::Serialize;
 
-use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, note};
+use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, note, reading::ReadingFlags};
 use crate::{
     Batch, Error, Inference, Outline, Result, Samples, Scores, Task,
     cli::flags::{fraction, one_of},
@@ -60,9 +60,22 @@ pub(crate) struct Options {
     /// Whether a sentence is a line, or ends at punctuation; auto decides for each file. predict takes lines
     #[arg(long, value_parser = one_of::<Split>(&["auto", "lines", "prose"]), ignore_case = true)]
     split: Option<Split>,
-    /// The column of a table that holds the text, by name or by number from 1 [default: the obvious one]
+    /// The column of a table that holds the text, by name, by keys as messages.content, or by number from 1 [default: the obvious one]
     #[arg(long, value_name = "NAME")]
     column: Option<String>,
+    /// The column that holds the scores, in a table of pairs to evaluate on [default: the obvious one]
+    #[arg(long, value_name = "NAME", conflicts_with = "label_column")]
+    score_column: Option<String>,
+    /// The column that holds the labels, in a table of sentences to evaluate on [default: the obvious one]
+    #[arg(long, value_name = "NAME")]
+    label_column: Option<String>,
+    /// Keep the numbers and times of subtitles, and the `<doc>` lines of extracted Wikipedia
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    keep_markup: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    reading: ReadingFlags,
 }
 
 impl Options {
@@ -72,6 +85,15 @@ impl Options {
         options.split = self.split.unwrap_or_default();
         options.min_chars = self.min_chars.map_or(options.min_chars, |count| count as usize);
         options.column.clone_from(&self.column);
+        options.reading = self.reading.reading();
+        options.keep_markup = self.keep_markup;
+        options
+    }
+
+    fn benchmark(&self) -> CorpusOptions {
+        let mut options = self.corpus();
+        options.score_column.clone_from(&self.score_column);
+        options.label_column.clone_from(&self.label_column);
         options
     }
 }

@@ -92,3 +92,20 @@ fn each_line_gets_its_own_embedding_whatever_the_batch_and_a_lowercase_model_sta
     assert!(whole[0] == whole[2] && whole[0] != whole[1] && whole[3] == whole[399]);
     here.run("predict run --data lines.txt --out rows.csv").exits(1).says(".npy or .parquet");
 }
+
+#[test]
+fn what_was_understood_is_printed_and_each_guess_has_a_flag_that_a_run_records() {
+    let here = Sandbox::new();
+    here.write("mac.csv", b"O que disseram sobre isso\rO p\x8bo n\x8bo chegou.\rOs irm\x8bos v\x8bo embora.\r");
+    here.write("pairs.csv", "a,b,mean,votes\nIt is hot.,It is warm.,4,5\nIt is hot.,We left early.,1,5\n");
+    here.run("check text --data mac.csv").exits(1).says("--encoding macintosh");
+    here.run("check text --data mac.csv --encoding klingon").exits(2).says("windows-1250");
+    let data = "--data mac.csv --val pairs.csv --encoding macintosh --header yes";
+    here.run(&format!("check text {data}")).exits(1).says("--score-column");
+    let data = format!("{data} --score-column mean");
+    assert_eq!(here.run(&format!("check text {data} --json")).ok().json()["samples"], 4);
+    let training = format!("train text {data} --model {} --out run", model("roberta"));
+    here.run(&training).ok().says("one column, header on line 1 (--header), macintosh").says("scores in `mean`");
+    here.run("train text --resume --epochs 2 --out run").ok().says("2 sentences to train on and 2 scored pairs");
+    here.run("predict run --data mac.csv --encoding macintosh --out rows.npy").ok().says("read as macintosh");
+}
