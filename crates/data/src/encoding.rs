@@ -1,15 +1,18 @@
 //! Which encoding a text is in. `encoding_rs` decodes, and `chardetng` guesses.
 
-use std::{collections::HashSet, fmt, path::Path, str::FromStr};
+use std::{collections::BTreeSet, fmt, path::Path, str::FromStr};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::MACINTOSH;
+use encoding_rs::{MACINTOSH, WINDOWS_1250};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    spelling::{garbled, is_misread_hungarian, is_western, words},
+};
 
-/// With fewer different words to go by, the detector often takes a Western language for another.
-const ENOUGH_WORDS: usize = 3;
+/// With fewer different words to go by, the detector may take a Western language for another.
+const ENOUGH_WORDS: usize = 8;
 
 /// A character encoding, parsed from a name such as `windows-1250`, `latin1`, `macintosh` or `shift_jis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,45 +67,39 @@ impl<'de> Deserialize<'de> for Encoding {
     }
 }
 
-/// The encoding of `bytes`, which are not UTF-8, and a warning if another would do as well.
+/// The encoding of `bytes`, which are not UTF-8, and a warning if another would do nearly as well.
 pub(crate) fn guess(path: &Path, bytes: &[u8]) -> Result<(Encoding, Option<String>)> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, false);
     // The detector leans to the encoding that is usual under an internet domain.
-    let [likeliest, western] =
-        [None, Some(&b"pt"[..])].map(|domain| Encoding(detector.guess(domain, Utf8Detection::Deny)));
-    let (text, western_text) = (likeliest.decode(bytes), western.decode(bytes));
-    let both = || words(&western_text).zip(words(&text)).filter(|(western, other)| western != other);
-    let is_close = both().collect::<HashSet<_>>().len() < ENOUGH_WORDS;
-    if is_close && garbled(&western_text).is_none() {
-        let doubt =
-            |(word, rival)| format!("warning: `{word:.40}` may be `{rival:.40}`; if so, add --encoding {likeliest}");
-        return Ok((western, both().next().map(doubt)));
+    let under = |domain: Option<&[u8]>| Encoding(detector.guess(domain, Utf8Detection::Deny));
+    let western = under(Some(b"pt"));
+    let western_text = western.decode(bytes);
+    let likeliest = if is_misread_hungarian(&western_text) { Encoding(WINDOWS_1250) } else { under(None) };
+    let text = likeliest.decode(bytes);
+
+    let disputed: BTreeSet<_> = words(&western_text).zip(words(&text)).filter(|(one, other)| one != other).collect();
+    let is_close = disputed.len() < ENOUGH_WORDS && garbled(&western_text).is_none();
+    let example = disputed.iter().find(|(word, _)| is_close && word.chars().count() > 1);
+    let doubt = |word: &str, rival: &str, other| {
+        format!("warning: `{word:.40}` may be `{rival:.40}`; if so, add --encoding {other}")
+    };
+    if is_close && (is_western(&western_text) || garbled(&text).is_some()) {
+        return Ok((western, example.map(|(word, rival)| doubt(word, rival, likeliest))));
     }
-    let Some(word) = garbled(&text) else { return Ok((likeliest, None)) };
-    let cause = format!("is not in UTF-8, and as {likeliest} it has words such as `{word:.40}`");
+    match garbled(&text) {
+        Some(word) => Err(refusal(path, bytes, likeliest, word)),
+        None => Ok((likeliest, example.map(|(rival, word)| doubt(word, rival, western)))),
+    }
+}
+
+/// The detector knows neither of the two old encodings that Excel still offers.
+fn refusal(path: &Path, bytes: &[u8], likeliest: Encoding, word: &str) -> Error {
+    let cause =
+        format!("is not in UTF-8, and as {likeliest} it has words such as `{:.40}`", word.escape_debug().to_string());
     let remedy = match garbled(&Encoding(MACINTOSH).decode(bytes)) {
         None => "if it is Excel's \"CSV (Macintosh)\", add --encoding macintosh; or save it as \"CSV UTF-8\"",
         Some(_) => "name its encoding with --encoding; if it is Excel's \"CSV (MS-DOS)\", save it as \"CSV UTF-8\"",
     };
-    Err(Error::invalid(path, cause, remedy))
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| letter.is_ascii() && !letter.is_ascii_alphabetic()).filter(|word| !word.is_ascii())
-}
-
-/// A word with a sign or a capital between its small letters, if many of the words beyond ASCII have one.
-fn garbled(text: &str) -> Option<&str> {
-    let belongs = |letter: char| {
-        letter.is_ascii()
-            || (letter.is_lowercase() && ('ß'..='ž').contains(&letter))
-            || "‘’“”´–—…·•×\u{a0}\u{ad}".contains(letter)
-    };
-    let is_garbled = |word: &&str| {
-        let letters: Vec<_> = word.chars().collect();
-        letters.windows(3).any(|run| run[0].is_ascii_lowercase() && !belongs(run[1]) && run[2].is_ascii_lowercase())
-    };
-    let count = words(text).filter(is_garbled).count();
-    words(text).find(is_garbled).filter(|_| count * 6 > words(text).count())
+    Error::invalid(path, cause, remedy)
 }

@@ -54,6 +54,8 @@ mod reading;
 #[cfg(feature = "tables")]
 mod signature;
 #[cfg(feature = "tables")]
+mod spelling;
+#[cfg(feature = "tables")]
 #[cfg_attr(not(feature = "text"), allow(dead_code, unused_imports))]
 mod table;
 #[cfg(feature = "text")]

@@ -1,5 +1,8 @@
 //! What the text of one cell means.
 
+/// How much of a cell is looked at to tell its shape.
+const SHAPE_BYTES: usize = 16 << 10;
+
 /// The finite number in `cell`. Of a comma and a point, the later is the decimal mark; a lone comma is one too.
 pub(crate) fn number(cell: &str) -> Option<f64> {
     if cell.chars().nth(40).is_some() {
@@ -67,6 +70,7 @@ pub(crate) enum Shape {
 
 impl Shape {
     pub(crate) fn of(cell: &str) -> Self {
+        let cell = &cell[..cell.floor_char_boundary(SHAPE_BYTES)];
         let is_extension = |end: &str| (3..=4).contains(&end.len()) && end.bytes().all(|b| b.is_ascii_alphabetic());
         let words = cell.split_whitespace().take(4).count();
         // From Thai on come the scripts that leave no space between words.

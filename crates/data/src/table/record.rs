@@ -3,6 +3,8 @@
 //! That is done here and not by the `csv` crate, which has no limit on a record, keeps the quotes of a padded cell,
 //! and lets one stray quote swallow the rows after it.
 
+use std::borrow::Cow;
+
 use super::{cell::number, row::COLUMN_LIMIT};
 use crate::Quotes;
 
@@ -30,7 +32,7 @@ pub(super) fn record(text: &str, dialect: Dialect, all: bool) -> Option<(Vec<Str
         if quotes != Quotes::No && bytes.get(start) == Some(&b'"') {
             match closing_quote(text, start + 1).map(|close| (close, after_padding(close + 1))) {
                 Some((close, end)) if bytes.get(end).is_none_or(|&byte| ends_cell(byte)) => {
-                    quoted = Some((text[start + 1..close].trim().replace("\"\"", "\""), end));
+                    quoted = Some((Cow::Owned(text[start + 1..close].trim().replace("\"\"", "\"")), end));
                 }
                 None if !all => return None,
                 // A quote that does not enclose the cell is part of its text.
@@ -39,11 +41,11 @@ pub(super) fn record(text: &str, dialect: Dialect, all: bool) -> Option<(Vec<Str
         }
         let (cell, end) = quoted.unwrap_or_else(|| {
             let end = start + bytes[start..].iter().take_while(|&&byte| !ends_cell(byte)).count();
-            (text[start..end].trim().to_owned(), end)
+            (Cow::Borrowed(text[start..end].trim()), end)
         });
         // One too many shows that the limit is passed, and no more bounds the memory of a row of separators.
         if cells.len() <= COLUMN_LIMIT {
-            cells.push(cell);
+            cells.push(cell.into_owned());
         }
         match bytes.get(end) {
             Some(b'\n') => return Some((cells, end + 1)),

@@ -18,6 +18,9 @@ use crate::{
     table::{Format, Table, number},
 };
 
+/// What pandas and Excel write for no value. `NA` and `None` may well be classes.
+const NO_LABEL: [&str; 5] = ["", "NaN", "nan", "<NA>", "#N/A"];
+
 /// Reads all files into `writer`, and gives what it learnt of them.
 pub(super) fn run(roots: &Roots, options: &CorpusOptions, kind: Kind, writer: &mut Writer) -> Result<Summary> {
     let (summary, remarks) = Default::default();
@@ -166,7 +169,7 @@ impl Pass<'_, '_> {
         match roles {
             Roles::Text(column) => text(column),
             Roles::Labelled { text: column, label } => match tidy(&cells[label]).0.as_str() {
-                label if label.is_empty() || label == no_label => Err("the row has no label".into()),
+                label if NO_LABEL.contains(&label) || label == no_label => Err("the row has no label".into()),
                 label => Ok(format!("{}\t{label}", text(column)?)),
             },
             Roles::Pair { first, second, score } => {

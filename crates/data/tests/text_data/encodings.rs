@@ -49,6 +49,8 @@ fn legacy_encodings_are_recognised_and_named() {
         (GBK, "今天的天气很好，我们一起去公园散步吧。"),
         (WINDOWS_1252, "We met at the café."),
         (WINDOWS_1252, "Não."),
+        (WINDOWS_1252, "Você lê as opções da gestão."),
+        (WINDOWS_1250, "Mały kot."),
         (WINDOWS_1252, "It was a naïve plan, at £5 a head."),
         (WINDOWS_1250, "Mały chłopiec znalazł w lesie pięć dużych grzybów."),
         (WINDOWS_1250, "Včera večer přišel dědeček a přinesl čerstvé třešně."),
@@ -62,6 +64,12 @@ fn legacy_encodings_are_recognised_and_named() {
         assert_eq!(texts(&corpus), [text]);
         assert!(has_note(&corpus, encoding.name()));
     }
+}
+
+#[test]
+fn where_a_word_fits_two_encodings_both_readings_are_shown() {
+    let corpus = open("a.txt", WINDOWS_1250.encode("Később több idő kell.").0);
+    assert!(has_note(&corpus, "`Később` may be `Késõbb`; if so, add --encoding windows-1252"), "{:?}", corpus.notes());
 }
 
 #[test]
@@ -80,8 +88,12 @@ fn a_named_encoding_holds_for_all_files_but_those_in_unicode() {
 
 #[test]
 fn excels_macintosh_and_dos_files_are_refused_with_the_remedy() {
-    for text in [LINES, "Le théâtre est fermé, mais les élèves répètent déjà.", "Die Bäume müssen später blühen."]
-    {
+    for text in [
+        LINES,
+        "Le théâtre est fermé, mais les élèves répètent déjà.",
+        "Die Bäume müssen später blühen.",
+        "La città è più bella.",
+    ] {
         assert!(refusal("a.csv", MACINTOSH.encode(text).0).contains("--encoding macintosh"), "{text}");
     }
     for dos in [&b"A av\xa2 n\xc6o p\x93s a\x87\xa3car no caf\x82."[..], b"Die B\x84ume m\x81ssen sp\x84ter bl\x81hen."]

@@ -61,6 +61,8 @@ fn labels_are_found_by_name_or_because_they_recur() {
             ["I like it.=1", "I hate it.=-1", "I love it.=1"]
         );
     }
+    let gaps = benchmark("a.csv", "text,label\nI like it.,NaN\nI hate it.,#N/A\nI love it.,NA\n");
+    assert_eq!((labels(&gaps), gaps.skipped_count()), (vec!["I love it.=NA".into()], 2));
     let texts = Arc::new(StringArray::from(vec!["I like it.", "I hate it."]));
     let shard =
         benchmark("a.parquet", parquet(vec![("text", texts), ("label", Arc::new(Int64Array::from(vec![3, -1])))]));

@@ -21,6 +21,7 @@ fn every_form_gives_the_same_rows() {
     let forms = [
         lines(&list),
         list.to_string(),
+        format!("// Exported in May\n{list:#}"),
         format!("{list:#}"),
         format!("[\n{}]\n", lines(&list).replace("}\n{", "},\n{")),
         list.as_array().unwrap().iter().map(|row| format!("{row:#}\n")).collect(),
@@ -51,6 +52,10 @@ fn a_faulty_item_is_listed_and_takes_no_other_with_it() {
     let corpus = open("a.json", list);
     assert_eq!(texts(&corpus), ["One day.", "Two days."]);
     assert!(skips(&corpus).iter().map(|skip| &skip[..11]).eq(["line 3: not", "line 4: not", "line 6: the"]));
+    assert_eq!(
+        texts(&open("a.json", format!("```json\n{:#}\n```\n", json!({"data": rows(|text| json!({"text": text}))})))),
+        TEXTS
+    );
     let corpus = open("a.jsonl", "{\"text\": \"No bracket.\", \"n\": [1\n{\"text\": \"One day.\"}\n");
     assert_eq!((texts(&corpus), corpus.skipped_count()), (vec!["One day.".into()], 1));
 }

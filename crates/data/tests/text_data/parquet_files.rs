@@ -55,7 +55,7 @@ fn text_is_reached_in_structs_and_lists() {
 
 #[test]
 fn memory_is_planned_by_the_size_of_the_pages() {
-    let rows: ArrayRef = Arc::new(StringArray::from_iter_values((0..16 << 10).map(|row| format!("{row:1020}"))));
+    let rows: ArrayRef = Arc::new(StringArray::from_iter_values((0..16 << 10).map(|row| format!("{row:x>1020}"))));
     for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
         let memory = |page: usize| {
             let properties = WriterProperties::builder()

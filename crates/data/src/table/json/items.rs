@@ -4,7 +4,7 @@ use std::{iter, path::Path};
 
 use serde::de::IgnoredAny;
 
-use super::scan::{Scan, after_gap, opens, split_value, without_nan};
+use super::scan::{Scan, after_gap, after_remarks, opens, split_value, without_nan};
 use crate::{
     Error, Result,
     decoded::Decoded,
@@ -146,7 +146,7 @@ impl Items {
 /// The start of `text`: its first value and some more, if that value is within the limit on a row.
 fn head(text: &mut Decoded) -> Result<&str> {
     let mut wanted = SAMPLE_BYTES;
-    while wanted < RECORD_LIMIT && split_value(text.peek(wanted)?.trim_start()).1.trim().is_empty() {
+    while wanted < RECORD_LIMIT && after_remarks(split_value(after_remarks(text.peek(wanted)?)).1).is_empty() {
         wanted *= 2;
     }
     text.peek(wanted)
@@ -154,9 +154,9 @@ fn head(text: &mut Decoded) -> Result<&str> {
 
 /// The form of the file that starts with `head`, and where its first item begins if that is in a list.
 fn form(path: &Path, head: &str) -> Result<(Form, usize)> {
-    let start = head.len() - head.trim_start().len();
+    let start = head.len() - after_remarks(head).len();
     let (first, rest) = split_value(&head[start..]);
-    let is_alone = rest.trim().is_empty();
+    let is_alone = after_remarks(rest).is_empty();
     let spans_lines = first.contains('\n');
     if first.starts_with('[') && (is_alone || spans_lines || opens(first, '[', &['{'])) {
         Ok((Form::List, start + 1))

@@ -9,7 +9,7 @@ use std::collections::{HashMap, VecDeque};
 use self::{
     fields::{Fields, NESTED_LIMIT},
     items::{Form, Items, SAVE_AS_ROWS},
-    scan::opens,
+    scan::{after_remarks, opens},
 };
 use super::{
     cell::letters,
@@ -35,7 +35,8 @@ pub(super) struct Json {
 /// Whether one of the first lines of `head` opens a JSON object, or the first a list of objects, strings or lists.
 pub(super) fn is_json(head: &str) -> bool {
     let opens_object = |text: &str| opens(text, '{', &['"']);
-    opens(head, '[', &['{']) || has_no_keys(head) || opens_object(head) || head.lines().take(3).any(opens_object)
+    let body = after_remarks(head);
+    opens(body, '[', &['{']) || has_no_keys(body) || opens_object(body) || head.lines().take(3).any(opens_object)
 }
 
 fn has_no_keys(head: &str) -> bool {
@@ -45,7 +46,7 @@ fn has_no_keys(head: &str) -> bool {
 
 impl Json {
     pub(super) fn open(mut text: Decoded) -> Result<(Self, Columns)> {
-        let numbered = has_no_keys(text.peek(SAMPLE_BYTES)?);
+        let numbered = has_no_keys(after_remarks(text.peek(SAMPLE_BYTES)?));
         let (plain, nested, ahead) = Default::default();
         let mut this = Self { items: Items::open(text)?, numbered, width: 0, plain, nested, ahead };
         this.read_ahead()?;

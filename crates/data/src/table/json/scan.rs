@@ -53,6 +53,15 @@ pub(super) fn after_gap(text: &str) -> &str {
     text.trim_start_matches([' ', '\t', '\n', ',', ':', '\u{feff}'])
 }
 
+/// `text` without the comments and Markdown fences on its first lines.
+pub(super) fn after_remarks(text: &str) -> &str {
+    let mut rest = text.trim_start();
+    while ["//", "#", "```"].iter().any(|mark| rest.starts_with(mark)) {
+        rest = rest.split_once('\n').map_or("", |(_, below)| below.trim_start());
+    }
+    rest
+}
+
 /// Whether `text` starts with `bracket` and then, white space aside, one of `next`.
 pub(super) fn opens(text: &str, bracket: char, next: &[char]) -> bool {
     text.trim_start().strip_prefix(bracket).is_some_and(|rest| rest.trim_start().starts_with(next))
