@@ -89,6 +89,7 @@ impl Config {
             Some(name) => return Err(refuse(format!("the architecture {name} is not supported"))),
             None => source.json(&modules.file("config.json"))?,
         };
+        json.extend(modules.transformer.config.clone());
         let kind = json.get("model_type").ok_or_else(|| refuse("its config.json names no model_type".into()))?;
         let known = kind.as_str().and_then(Family::of);
         let (family, class) = known.ok_or_else(|| refuse(format!("models of type {kind} are not supported")))?;
@@ -104,7 +105,7 @@ impl Config {
         json.insert("architectures".into(), json!([class]));
         json.insert("lowburn".into(), json!({ "format_version": FORMAT_VERSION }));
         let (dropout, attention_dropout) = (sizes.hidden_dropout_prob, sizes.attention_probs_dropout_prob);
-        let (lowercase, ours) = (modules.lowercase, version.is_some());
+        let (lowercase, ours) = (modules.transformer.lowercase, version.is_some());
         let config = Self { dropout, attention_dropout, lowercase, family, sizes, modules, ours, json };
         if config.longest() < 3 {
             return Err(refuse("its config.json leaves no position for a word".into()));
@@ -114,11 +115,21 @@ impl Config {
 
     /// Replaces the pooling and every module after it.
     pub fn set_pooling(&mut self, pooling: Pooling) {
-        (self.modules.pooling, self.modules.after) = (pooling, Vec::new());
+        self.modules.set_pooling(pooling);
+    }
+
+    /// Whether the model states its pooling, or one was set. A bare transformer does not, and gets [`Pooling::Cls`].
+    pub fn has_pooling(&self) -> bool {
+        self.modules.has_pooling
     }
 
     /// The length of an embedding.
     pub fn dimension(&self) -> usize {
+        self.modules.truncation().unwrap_or(usize::MAX).min(self.full_dimension())
+    }
+
+    /// The length of the last module's output. Training uses all of it, also where `truncate_dim` cuts embeddings.
+    pub fn full_dimension(&self) -> usize {
         self.modules.dimension(self.sizes.width)
     }
 
@@ -129,12 +140,17 @@ impl Config {
 
     /// Where sentence-transformers cuts a sentence for this model.
     pub fn max_tokens(&self) -> usize {
-        self.modules.max_tokens.unwrap_or(usize::MAX).clamp(3, self.longest())
+        self.modules.transformer.max_tokens.unwrap_or(usize::MAX).clamp(3, self.longest())
     }
 
     /// What sentence-transformers puts before each sentence that it embeds. Most models have nothing.
     pub fn prompt(&self) -> &str {
         self.modules.prompt()
+    }
+
+    /// The text under `key` in `config.json`.
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.json.get(key)?.as_str()
     }
 
     pub(super) fn first_position(&self) -> usize {
@@ -147,7 +163,9 @@ impl Config {
 
     pub(super) fn save(&self, folder: &Path) -> Result<()> {
         save_json(&folder.join("config.json"), &self.json.clone().into())?;
-        let settings = json!({ "max_seq_length": self.max_tokens(), "do_lower_case": self.lowercase });
+        let mut settings = Value::from(self.modules.transformer.carried.clone());
+        settings["max_seq_length"] = self.max_tokens().into();
+        settings["do_lower_case"] = self.lowercase.into();
         save_json(&folder.join("sentence_bert_config.json"), &settings)?;
         self.modules.save(folder, self.sizes.width)
     }

@@ -6,9 +6,10 @@ use burn::tensor::{Device, Tensor};
 
 use super::{
     Config, Tokenizer,
+    dense,
     family::Family,
     layers::{Embeddings, Layer, Side},
-    modules::{Module, within},
+    modules::Module,
 };
 use crate::{
     Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage, Tracer,
@@ -47,9 +48,7 @@ impl Encoder {
         }
         let transformer = params.iter().count();
         let dense = |(module, place): (&Module, usize)| match *module {
-            Module::Dense { sizes: [inputs, outputs], .. } => {
-                Some(Linear::new(&mut params, &format!("{place}_Dense.linear"), inputs, outputs))
-            }
+            Module::Dense { sizes, has_bias, .. } => Some(dense::declare(&mut params, place, sizes, has_bias)),
             Module::Normalize => None,
         };
         let dense = config.modules.after.iter().zip(2..).map(dense).collect();
@@ -83,9 +82,7 @@ impl Encoder {
             }
             for (module, layer) in self.config.modules.after.iter().zip(&self.dense) {
                 if let (Module::Dense { folder, .. }, Some(layer)) = (module, layer) {
-                    let mut file = open_weights(source, |name| within(folder, name))?;
-                    file.load("linear.weight", &layer.weight, device)?;
-                    file.load("linear.bias", &layer.bias, device)?;
+                    dense::load(layer, source, folder, device)?;
                 }
             }
         }
@@ -94,7 +91,7 @@ impl Encoder {
     }
 
     pub(super) fn checkpoint(&self, source: &Source) -> Result<WeightsFile> {
-        open_weights(source, |name| self.config.modules.file(name))
+        weights::open_checkpoint(source, |name| self.config.modules.file(name))
     }
 
     /// Writes a sentence-transformers model into `folder`.
@@ -102,11 +99,7 @@ impl Encoder {
         self.config.save(folder)?;
         self.tokenizer.save(folder)?;
         for (layer, place) in self.dense.iter().zip(2..).filter_map(|(layer, place)| Some((layer.as_ref()?, place))) {
-            let mut renamed = Params::default();
-            for (name, param) in [("linear.weight", &layer.weight), ("linear.bias", &layer.bias)] {
-                renamed.state(name, param.shape(), Init::Constant(0.0)).put(param.value(), None);
-            }
-            weights::save(&folder.join(format!("{place}_Dense")).join("model.safetensors"), renamed.iter())?;
+            dense::save(layer, &folder.join(format!("{place}_Dense")))?;
         }
         weights::save(&folder.join("model.safetensors"), self.params.iter().take(self.transformer))
     }
@@ -114,10 +107,11 @@ impl Encoder {
     /// The embeddings of `sentences`, one after the other. Each is the ids of [`Tokenizer::encode`].
     pub fn embed(&self, sentences: &[&[u32]], device: &Device) -> Result<Vec<f32>> {
         let sentences: Vec<_> = sentences.iter().map(|&ids| (ids, 0)).collect();
-        ops::read(Stage::chain(&self.stages(&sentences, device), Pass::Evaluate).pop::<2>())
+        let embeddings = Stage::chain(&self.stages(&sentences, device), Pass::Evaluate).pop::<2>();
+        ops::read(embeddings.slice_dim(1, 0..self.config.dimension()))
     }
 
-    /// The stages from `sentences`, each its ids and the key of its dropout, to embeddings `[count, dimension]`.
+    /// The stages from `sentences`, each its ids and the key of its dropout, to embeddings `[count, full_dimension]`.
     pub fn stages<'a>(&'a self, sentences: &[(&[u32], u64)], device: &'a Device) -> Vec<Stage<'a>> {
         let (embed, side) = self.begin(sentences, false, device);
         let mut stages = vec![Stage::new(move |_, pass| embed(pass)).named("encoder.embeddings")];
@@ -158,14 +152,6 @@ impl Encoder {
             (_, Some(layer)) => layer.forward(x, pass),
             (_, None) => x.clone() / x.square().sum_dim(1).sqrt().clamp_min(1e-12),
         })
-    }
-}
-
-fn open_weights(source: &Source, place: impl Fn(&str) -> String) -> Result<WeightsFile> {
-    let [safetensors, pytorch] = ["model.safetensors", "pytorch_model.bin"].map(place);
-    match source.file(&safetensors)?.map_or_else(|| source.file(&pytorch), |path| Ok(Some(path)))? {
-        Some(path) => WeightsFile::open(&path),
-        None => Err(source.lacks(&format!("weights ({safetensors} or {pytorch})"))),
     }
 }
 

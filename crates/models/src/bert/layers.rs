@@ -173,7 +173,7 @@ pub(super) struct CrossAttention {
 impl CrossAttention {
     pub(super) fn new(params: &mut Params, index: usize, config: &Config) -> Self {
         let [value, output, norm] = ["value", "output", "norm"].map(|part| format!("decoder.layer.{index}.{part}"));
-        let value = linear(params, &value, [config.dimension(), config.sizes.width], config);
+        let value = linear(params, &value, [config.full_dimension(), config.sizes.width], config);
         Self { index, value, ending: Ending::new(params, [output, norm], config.sizes.width, config) }
     }
 

@@ -16,6 +16,7 @@
 
 mod config;
 mod decoder;
+mod dense;
 mod encoder;
 mod family;
 mod layers;
@@ -23,6 +24,7 @@ mod modules;
 mod neighbours;
 mod pooling;
 mod tokenizer;
+mod transformer;
 
 pub use config::Config;
 pub use decoder::{Example, Tsdae};

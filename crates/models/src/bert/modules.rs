@@ -7,15 +7,20 @@ use std::{fs, path::Path};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Pooling;
+use super::{
+    Pooling,
+    transformer::{TransformerSettings, token_count},
+};
 use crate::{
     Error, Result,
     weights::{Source, save_json},
 };
 
-const SUPPORTED: &str = "choose a model made of a Transformer, one Pooling, and any Dense and Normalize modules";
+const SUPPORTED: &str =
+    "choose a model made of a Transformer, one Pooling, and then Normalize and Dense (Tanh or linear) modules";
 const TANH: &str = "torch.nn.modules.activation.Tanh";
 const IDENTITY: &str = "torch.nn.modules.linear.Identity";
+const SAVED_SETTINGS: [&str; 4] = ["prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim"];
 /// Each pooling and its switch in the earlier layout.
 const SWITCHES: [(Pooling, &str); 6] = [
     (Pooling::Cls, "pooling_mode_cls_token"),
@@ -33,9 +38,12 @@ pub(super) struct Modules {
     folder: String,
     pub(super) pooling: Pooling,
     pub(super) after: Vec<Module>,
-    pub(super) max_tokens: Option<usize>,
-    pub(super) lowercase: bool,
-    /// `config_sentence_transformers.json`: the prompts and the similarity.
+    /// Whether the model or the user has chosen the pooling.
+    pub(super) has_pooling: bool,
+    /// Whether the pooling leaves out the tokens of a prompt.
+    skips_prompt: bool,
+    pub(super) transformer: TransformerSettings,
+    /// `config_sentence_transformers.json`: the prompts, the similarity and the length that embeddings are cut to.
     settings: Map<String, Value>,
 }
 
@@ -45,6 +53,7 @@ pub(super) enum Module {
     Dense {
         sizes: [usize; 2],
         tanh: bool,
+        has_bias: bool,
         folder: String,
     },
     Normalize,
@@ -62,27 +71,44 @@ impl Modules {
         let refuse = |cause: String| Error::invalid(source.name(), cause, SUPPORTED);
         let optional = |name: &str| Ok(source.optional_json::<Map<String, Value>>(name)?.unwrap_or_default());
         let mut modules = Self::default();
-        let mut settings = Value::Null;
         if let Some(entries) = source.optional_json::<Vec<Entry>>("modules.json")? {
             modules.settings = optional("config_sentence_transformers.json")?;
             for (place, Entry { class, path }) in entries.iter().enumerate() {
                 let config = || source.json::<Value>(&within(path, "config.json"));
                 match (place, class.rsplit('.').next().unwrap_or_default()) {
                     (0, "Transformer") => modules.folder.clone_from(path),
-                    (1, "Pooling") => modules.pooling = pooling(&config()?, modules.prompt()).map_err(refuse)?,
+                    (1, "Pooling") => modules.read_pooling(&config()?).map_err(refuse)?,
                     (2.., "Dense") => modules.after.push(dense(&config()?, path).map_err(refuse)?),
                     (2.., "Normalize") => modules.after.push(Module::Normalize),
                     _ => return Err(refuse(format!("module {place} of its modules.json is a {class}"))),
                 }
             }
-            settings = optional(&modules.file("sentence_bert_config.json"))?.into();
+            modules.transformer = TransformerSettings::open(source, &modules.folder)?;
         }
         let tokenizer = Value::from(optional(&modules.file("tokenizer_config.json"))?);
-        // A tokenizer without a limit says 1e30.
-        let limit = settings["max_seq_length"].as_f64().or(tokenizer["model_max_length"].as_f64());
-        modules.max_tokens = limit.map(|tokens| tokens as usize);
-        modules.lowercase = settings["do_lower_case"] == true;
+        modules.transformer.max_tokens = modules.transformer.max_tokens.or(token_count(&tokenizer["model_max_length"]));
+        if modules.settings.get("truncate_dim").is_some_and(|kept| !kept.is_null()) && modules.truncation().is_none() {
+            return Err(Error::invalid(source.name(), "its truncate_dim is not a count", "restore the model's files"));
+        }
         Ok(modules)
+    }
+
+    fn read_pooling(&mut self, config: &Value) -> Result<(), String> {
+        self.pooling = pooling(config)?;
+        self.has_pooling = true;
+        self.skips_prompt = config["include_prompt"] == false;
+        if self.skips_prompt && !self.prompt().is_empty() {
+            return Err("its pooling leaves out a default prompt".into());
+        }
+        Ok(())
+    }
+
+    /// Replaces the pooling and every module after it.
+    pub(super) fn set_pooling(&mut self, pooling: Pooling) {
+        self.pooling = pooling;
+        self.has_pooling = true;
+        self.skips_prompt = false;
+        self.after.clear();
     }
 
     /// Refuses Dense modules that do not fit one another, or a transformer of `width`.
@@ -111,6 +137,11 @@ impl Modules {
         })
     }
 
+    /// How many of the last module's values an embedding keeps, if not all.
+    pub(super) fn truncation(&self) -> Option<usize> {
+        self.settings.get("truncate_dim")?.as_u64().filter(|&kept| kept > 0).map(|kept| kept as usize)
+    }
+
     pub(super) fn prompt(&self) -> &str {
         let chosen =
             || self.settings.get("prompts")?.get(self.settings.get("default_prompt_name")?.as_str()?)?.as_str();
@@ -126,11 +157,14 @@ impl Modules {
                 pooling[switch] = (mode == self.pooling).into();
             }
         }
+        if self.skips_prompt {
+            pooling["include_prompt"] = false.into();
+        }
         let after = self.after.iter().map(|module| match *module {
-            Module::Dense { sizes: [inputs, outputs], tanh, .. } => {
+            Module::Dense { sizes: [inputs, outputs], tanh, has_bias, .. } => {
                 let activation = if tanh { TANH } else { IDENTITY };
                 let config = json!({
-                    "in_features": inputs, "out_features": outputs, "bias": true, "activation_function": activation,
+                    "in_features": inputs, "out_features": outputs, "bias": has_bias, "activation_function": activation,
                 });
                 ("Dense", Some(config))
             }
@@ -148,7 +182,7 @@ impl Modules {
             entries.push(json!({ "idx": place, "name": place.to_string(), "path": path, "type": class }));
         }
         let mut settings = self.settings.clone();
-        settings.retain(|key, _| ["prompts", "default_prompt_name", "similarity_fn_name"].contains(&key.as_str()));
+        settings.retain(|key, _| SAVED_SETTINGS.contains(&key.as_str()));
         save_json(&folder.join("config_sentence_transformers.json"), &settings.into())?;
         save_json(&folder.join("modules.json"), &entries.into())
     }
@@ -158,10 +192,7 @@ pub(super) fn within(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
 }
 
-fn pooling(config: &Value, prompt: &str) -> Result<Pooling, String> {
-    if config["include_prompt"] == false && !prompt.is_empty() {
-        return Err("its pooling leaves out a prompt".into());
-    }
+fn pooling(config: &Value) -> Result<Pooling, String> {
     let modes = match &config["pooling_mode"] {
         Value::Null => {
             Ok(SWITCHES.iter().filter(|(_, switch)| config[switch] == true).map(|(mode, _)| *mode).collect())
@@ -179,11 +210,15 @@ fn pooling(config: &Value, prompt: &str) -> Result<Pooling, String> {
 fn dense(config: &Value, folder: &str) -> Result<Module, String> {
     let size = |key: &str| config[key].as_u64().filter(|size| (1..=1 << 14).contains(size)).map(|size| size as usize);
     let activation = config["activation_function"].as_str().unwrap_or(TANH);
-    let plain = [TANH, IDENTITY].contains(&activation) && config["bias"] != false && config["use_residual"] != true;
-    match (size("in_features"), size("out_features")) {
-        (Some(inputs), Some(outputs)) if plain => {
-            Ok(Module::Dense { sizes: [inputs, outputs], tanh: activation == TANH, folder: folder.to_owned() })
-        }
-        _ => Err(format!("{folder} is not a Dense module with a bias, and with Tanh or no activation")),
+    if ![TANH, IDENTITY].contains(&activation) {
+        return Err(format!("{folder} has the activation {activation}"));
     }
+    let is_elsewhere = |key: &&str| config[key].as_str().is_some_and(|name| name != "sentence_embedding");
+    if config["use_residual"] == true || ["module_input_name", "module_output_name"].iter().any(is_elsewhere) {
+        return Err(format!("{folder} has a residual connection, or does not work on the sentence's embedding"));
+    }
+    let sizes =
+        size("in_features").zip(size("out_features")).ok_or(format!("{folder} has no sizes from 1 to 16,384"))?;
+    let has_bias = config["bias"] != false;
+    Ok(Module::Dense { sizes: sizes.into(), tanh: activation == TANH, has_bias, folder: folder.to_owned() })
 }

@@ -1,10 +1,11 @@
-//! timm's `config.json`: the architecture, the classes and the preprocessing that the weights expect.
+//! A ResNet's description: the architecture, the classes and the preprocessing that the weights expect.
 
 use burn::tensor::TensorData;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::timm;
 use crate::{Error, Result, weights::Source};
 
 const SUPPORTED: &str = "use a timm ResNet-18, 34, 50 or 101, such as timm/resnet18.a1_in1k or scratch:resnet18";
@@ -75,28 +76,6 @@ pub struct Config {
     pub deviation: [f32; 3],
 }
 
-#[derive(Deserialize)]
-struct File {
-    num_classes: Option<usize>,
-    label_names: Option<Vec<String>>,
-    #[serde(default)]
-    model_args: serde_json::Map<String, Value>,
-    pretrained_cfg: Option<Preprocessing>,
-    /// Older files have these at the top.
-    #[serde(flatten)]
-    top: Preprocessing,
-}
-
-#[derive(Deserialize)]
-struct Preprocessing {
-    input_size: Option<[usize; 3]>,
-    crop_pct: Option<f64>,
-    crop_mode: Option<String>,
-    interpolation: Option<Interpolation>,
-    mean: Option<[f32; 3]>,
-    std: Option<[f32; 3]>,
-}
-
 impl Config {
     /// `architecture` with timm's defaults for ImageNet.
     pub fn new(architecture: Architecture) -> Self {
@@ -126,28 +105,7 @@ impl Config {
             Some(kind) => refuse(format!("it is a model of type {kind} that is not in timm's format")),
             None => refuse("its config.json names no architecture".into()),
         })?;
-        let defaults = Self::new(architecture(name)?);
-        let file = File::deserialize(&json).map_err(|cause| refuse(format!("in its config.json, {cause}")))?;
-        if let Some(argument) = file.model_args.keys().find(|key| !matches!(key.as_str(), "num_classes")) {
-            return Err(refuse(format!("its config.json changes the architecture with `{argument}`")));
-        }
-        let (input, classes) = (file.pretrained_cfg.unwrap_or(file.top), file.label_names.unwrap_or_default());
-        let config = Self {
-            class_count: if classes.is_empty() { file.num_classes.unwrap_or(1000) } else { classes.len() },
-            classes,
-            image_size: input.input_size.map_or(defaults.image_size, |[_, height, _]| height),
-            crop: input.crop_pct.unwrap_or(defaults.crop),
-            interpolation: input.interpolation.unwrap_or(defaults.interpolation),
-            mean: input.mean.unwrap_or(defaults.mean),
-            deviation: input.std.unwrap_or(defaults.deviation),
-            ..defaults
-        };
-        let square_rgb = input.input_size.is_none_or(|[channels, height, width]| channels == 3 && height == width);
-        let centred = input.crop_mode.is_none_or(|mode| mode == "center") && (0.1..=1.0).contains(&config.crop);
-        if !square_rgb || !centred || config.deviation.iter().any(|&deviation| deviation <= 0.0) {
-            return Err(refuse("its config.json asks for other input than a square centre crop in RGB".into()));
-        }
-        Ok(config)
+        timm::read(&json, architecture(name)?).map_err(refuse)
     }
 
     /// The `config.json` that timm's `local-dir:` loads.

@@ -3,6 +3,7 @@
 mod classifier;
 mod config;
 mod network;
+mod timm;
 
 pub use classifier::Classifier;
 pub use config::{Architecture, Config, Interpolation};

@@ -17,6 +17,7 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 
+use super::{disk, source::refuse_lfs_pointer};
 use crate::{
     Error, Kernels, Param, Result,
     ops::{self, cpu::Host},
@@ -30,7 +31,7 @@ const MOST_HEADER_BYTES: u64 = 16 << 20;
 const PIECE: usize = 1 << 18;
 const REFETCH: &str = "delete it and fetch the model again";
 
-/// An open `.safetensors` file or PyTorch checkpoint.
+/// An open `.safetensors` file or PyTorch checkpoint, or the shards of one.
 pub struct WeightsFile {
     path: PathBuf,
     content: Content,
@@ -39,11 +40,13 @@ pub struct WeightsFile {
 enum Content {
     Safetensors { file: File, start: u64, tensors: Metadata },
     Pytorch(PytorchReader),
+    Shards(Vec<WeightsFile>),
 }
 
 impl WeightsFile {
     /// Reads the file's list of tensors.
     pub fn open(path: &Path) -> Result<Self> {
+        refuse_lfs_pointer(path)?;
         let content = if path.extension().is_some_and(|extension| extension == "safetensors") {
             Self::open_safetensors(path)?
         } else {
@@ -53,15 +56,17 @@ impl WeightsFile {
         Ok(Self { path: path.to_owned(), content })
     }
 
+    /// `index` is the file that lists the `shards`.
+    pub(super) fn of_shards(index: PathBuf, shards: Vec<Self>) -> Self {
+        Self { path: index, content: Content::Shards(shards) }
+    }
+
     fn open_safetensors(path: &Path) -> Result<Content> {
         let damaged =
             |cause: &str| Error::invalid(path, format!("it is not a whole safetensors file ({cause})"), REFETCH);
         let mut file = File::open(path).map_err(Error::io(path))?;
         let (size, mut length) = (file.metadata().map_err(Error::io(path))?.len(), [0; 8]);
         file.read_exact(&mut length).map_err(|_| damaged("it is empty"))?;
-        if &length == b"version " {
-            return Err(Error::invalid(path, "it is a Git LFS pointer, not the weights", "run `git lfs pull`"));
-        }
         let length = u64::from_le_bytes(length);
         if length > MOST_HEADER_BYTES.min(size - 8) {
             return Err(damaged("its header is too long"));
@@ -79,6 +84,7 @@ impl WeightsFile {
         match &self.content {
             Content::Safetensors { tensors, .. } => tensors.info(name).map(|info| &info.shape[..]),
             Content::Pytorch(reader) => reader.get(name).map(|tensor| tensor.shape()),
+            Content::Shards(shards) => shards.iter().find_map(|shard| shard.shape(name)),
         }
     }
 
@@ -104,7 +110,10 @@ impl WeightsFile {
     }
 
     fn reads_whole_tensors(&self) -> bool {
-        matches!(self.content, Content::Pytorch(_))
+        match &self.content {
+            Content::Shards(shards) => shards.iter().any(Self::reads_whole_tensors),
+            content => matches!(content, Content::Pytorch(_)),
+        }
     }
 
     /// The elements of the tensor `name`, which must have `shape`, converted to f32.
@@ -139,6 +148,10 @@ impl WeightsFile {
                     _ => Dtype::I64,
                 };
                 tensor.read().and_then(|bytes| convert(&mut &bytes[..], dtype, count))
+            }
+            Content::Shards(shards) => {
+                let shard = shards.iter_mut().find(|shard| shard.shape(name).is_some());
+                return shard.expect("its shape was found").read_part(name, shape, part);
             }
         };
         values.map_err(|cause| Error::invalid(&self.path, format!("`{name}` cannot be read ({cause})"), REFETCH))
@@ -187,7 +200,7 @@ pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) ->
     for param in params {
         for_each_piece(param, |values| write(bytemuck::cast_slice(values)))?;
     }
-    file.sync_all().map_err(Error::io(path))
+    disk::sync(&file).map_err(Error::io(path))
 }
 
 /// Shows `each` the elements of `param` in PyTorch's layout, a bounded piece at a time.
@@ -218,12 +231,6 @@ fn for_each_piece_of(param: &Param, value: &Tensor<1>, mut each: impl FnMut(&[f3
         each(&values)?;
     }
     Ok(())
-}
-
-/// Writes a small JSON file of a model, and syncs it to the disk.
-pub(crate) fn save_json(path: &Path, json: &serde_json::Value) -> Result<()> {
-    let write = |mut file: File| file.write_all(format!("{json:#}\n").as_bytes()).and_then(|()| file.sync_all());
-    File::create(path).and_then(write).map_err(Error::io(path))
 }
 
 fn file_shape(param: &Param) -> Vec<usize> {

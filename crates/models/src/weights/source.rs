@@ -1,17 +1,19 @@
 //! Where a model comes from: a folder, a run folder, the Hugging Face hub, or nowhere (random weights).
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use serde::de::DeserializeOwned;
 
-use super::WeightsFile;
+use super::{WeightsFile, checkpoint::open_checkpoint};
 use crate::{Error, Result};
 
 /// Far above any configuration file, and low enough that parsing one cannot break a budget.
 const MOST_JSON_BYTES: u64 = 16 << 20;
+const RESTORE: &str = "restore the file, or delete it and fetch it again";
 
 /// A model as `--model` names it.
 #[derive(Clone, Debug)]
@@ -29,8 +31,9 @@ enum Place {
 }
 
 impl Source {
-    /// `name` is `scratch:ARCHITECTURE`, a model folder, a run folder or a hub id. Nothing is downloaded until a file
-    /// is asked for; `announce` is told when one is.
+    /// `name` is `scratch:ARCHITECTURE`, a model folder, a run folder or a hub id. An id may end in `@REVISION`, and may
+    /// lack its owner where timm or sentence-transformers allows that. The hub is not asked until a file is, and then a
+    /// process keeps to one commit. `announce` is told of downloads and retries.
     pub fn open(name: &str, announce: fn(&str)) -> Result<Self> {
         let path = Path::new(name);
         let place = if name.starts_with("scratch:") {
@@ -63,6 +66,17 @@ impl Source {
         &self.name
     }
 
+    /// A name that stays this very model: that of a model on the hub gets `@` and its commit.
+    pub fn exact_name(&self) -> Result<String> {
+        #[cfg(feature = "hub")]
+        if let Place::Hub(repository) = &self.place
+            && let Some(name) = repository.exact_name()?
+        {
+            return Ok(name);
+        }
+        Ok(self.name.clone())
+    }
+
     /// The architecture after `scratch:`, if the weights are random.
     pub fn scratch(&self) -> Option<&str> {
         self.name.strip_prefix("scratch:")
@@ -74,7 +88,18 @@ impl Source {
             Place::Scratch => Ok(None),
             Place::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
             #[cfg(feature = "hub")]
-            Place::Hub(repository) => repository.file(name),
+            Place::Hub(repository)
+                if Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_))) =>
+            {
+                repository.file(name)
+            }
+            // A model's own files name other files, and must not reach outside the cache.
+            #[cfg(feature = "hub")]
+            Place::Hub(_) => Err(Error::invalid(
+                &self.name,
+                format!("it names the file `{name}` outside itself"),
+                "use another model",
+            )),
         }
     }
 
@@ -84,29 +109,55 @@ impl Source {
     }
 
     pub(crate) fn optional_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(path) = self.file(name)? else { return Ok(None) };
-        let damaged = |cause: String| Error::invalid(&path, cause, "restore the file, or delete it and fetch it again");
-        if fs::metadata(&path).map_err(Error::io(&path))?.len() > MOST_JSON_BYTES {
-            return Err(damaged(format!("it is over the limit of {} MiB", MOST_JSON_BYTES >> 20)));
-        }
-        let bytes = fs::read(&path).map_err(Error::io(&path))?;
+        let Some(path) = self.file(name)? else {
+            #[cfg(feature = "hub")]
+            if let Place::Hub(repository) = &self.place {
+                return Ok(repository.built_in_json(name)?.and_then(|json| serde_json::from_value(json).ok()));
+            }
+            return Ok(None);
+        };
+        let bytes = read_limited(&path, MOST_JSON_BYTES)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(text).map_err(|cause| damaged(format!("it is not the JSON that was expected ({cause})")))
+        let damaged = |cause| Error::invalid(&path, format!("it is not the JSON that was expected ({cause})"), RESTORE);
+        serde_json::from_slice(text).map_err(damaged)
     }
 
-    /// Opens `model.safetensors`, else `pytorch_model.bin`.
+    /// Opens `model.safetensors`, else `pytorch_model.bin`. Either may be in shards.
     pub fn weights(&self) -> Result<WeightsFile> {
-        for name in ["model.safetensors", "pytorch_model.bin"] {
-            if let Some(path) = self.file(name)? {
-                return WeightsFile::open(&path);
-            }
-        }
-        Err(self.lacks("weights (model.safetensors or pytorch_model.bin)"))
+        open_checkpoint(self, str::to_owned)
     }
 
     pub(crate) fn lacks(&self, what: &str) -> Error {
+        #[cfg(feature = "hub")]
+        if let Place::Hub(repository) = &self.place
+            && let Some(error) = repository.not_cached(what)
+        {
+            return error;
+        }
         Error::invalid(&self.name, format!("it has no {what}"), "copy the whole model folder, or choose another model")
     }
+}
+
+/// The whole of a model's file, unless it has more than `most` bytes.
+pub(crate) fn read_limited(path: &Path, most: u64) -> Result<Vec<u8>> {
+    refuse_lfs_pointer(path)?;
+    if fs::metadata(path).map_err(Error::io(path))?.len() > most {
+        return Err(Error::invalid(path, format!("it is over the limit of {} MiB", most >> 20), RESTORE));
+    }
+    fs::read(path).map_err(Error::io(path))
+}
+
+/// A clone that was made without Git LFS has a few lines of text in place of each large file.
+pub(super) fn refuse_lfs_pointer(path: &Path) -> Result<()> {
+    const POINTER: &[u8] = b"version https://";
+    let mut start = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(POINTER.len() as u64).read_to_end(&mut start))
+        .map_err(Error::io(path))?;
+    if start == POINTER {
+        return Err(Error::invalid(path, "it is a Git LFS pointer, not the file itself", "run `git lfs pull`"));
+    }
+    Ok(())
 }
 
 /// A run folder stands for the model inside it.

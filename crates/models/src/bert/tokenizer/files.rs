@@ -1,18 +1,18 @@
 //! A tokenizer's files. Where a model has no `tokenizer.json`, one is made from what it has.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::Write,
-    path::Path,
-};
+use std::{collections::BTreeMap, path::Path};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::{
+    class::{Class, Splitting, byte_level},
+    sentencepiece::Vocabulary,
+};
 use crate::{
     Error, Result,
     bert::{Config, family::Family},
-    weights::{Source, save_json},
+    weights::{Source, read_limited, save_bytes, save_json},
 };
 
 /// Five special tokens, the bytes, a space with each letter, and each pair of letters.
@@ -23,12 +23,16 @@ const MOST_BYTES: u64 = 64 << 20;
 const ROLES: [&str; 5] = ["pad_token", "unk_token", "cls_token", "sep_token", "mask_token"];
 const BRACKETED: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
 const ANGLED: [&str; 5] = ["<pad>", "<unk>", "<s>", "</s>", "<mask>"];
+const MPNETS: [&str; 5] = ["<pad>", "[UNK]", "<s>", "</s>", "<mask>"];
+const ALBERTS: [&str; 5] = ["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]"];
+
+type Ids = BTreeMap<String, u32>;
 
 pub(super) struct Files {
     /// `tokenizer.json`. It is kept, so that saving the model does not need its source to be there still.
     pub(super) definition: Vec<u8>,
     /// `tokenizer_config.json`, an object.
-    settings: Value,
+    pub(super) settings: Value,
     /// `special_tokens_map.json`.
     specials: Option<Value>,
 }
@@ -39,36 +43,53 @@ impl Files {
             return Ok(Self::built_in());
         }
         let name = |name: &str| config.modules.file(name);
-        let read = |file: &str| source.file(&name(file))?.map(|path| read(&path)).transpose();
-        let settings: serde_json::Map<_, _> = source.optional_json(&name("tokenizer_config.json"))?.unwrap_or_default();
+        let mut settings: serde_json::Map<_, _> =
+            source.optional_json(&name("tokenizer_config.json"))?.unwrap_or_default();
+        settings.extend(config.modules.transformer.tokenizer.clone());
         let specials = source.optional_json(&name("special_tokens_map.json"))?;
         let mut files = Self { definition: Vec::new(), settings: settings.into(), specials };
-        if let Some(definition) = read("tokenizer.json")? {
-            return Ok(Self { definition: definition.into(), ..files });
-        }
-        let (vocabulary, parts) = if let Some(lines) = read("vocab.txt")? {
-            if files.settings["word_tokenizer_type"].is_string()
-                || files.settings["tokenizer_class"] == "BertJapaneseTokenizer"
+        files.definition = match source.file(&name("tokenizer.json"))? {
+            Some(path) => read(&path)?.into(),
+            None => files.make_definition(source, config)?,
+        };
+        Ok(files)
+    }
+
+    /// A `tokenizer.json` from the older files of `source`.
+    fn make_definition(&mut self, source: &Source, config: &Config) -> Result<Vec<u8>> {
+        let name = |name: &str| config.modules.file(name);
+        let file = |file: &str| source.file(&name(file));
+        let class = Class::of(&self.settings, config);
+        let specials = self.special_tokens(class, config.family);
+        let added = source.optional_json(&name("added_tokens.json"))?.unwrap_or_default();
+        let definition = if let Some(path) = file("vocab.txt")? {
+            if self.settings["word_tokenizer_type"].is_string()
+                || self.settings["tokenizer_class"] == "BertJapaneseTokenizer"
             {
                 let cause = "its tokenizer finds words with a dictionary, such as MeCab's, which is not supported";
                 return Err(Error::invalid(source.name(), cause, "use a multilingual model"));
             }
-            files.word_piece(&lines, config.family)
-        } else if let Some(merges) = read("merges.txt")? {
+            let vocabulary = read(&path)?.lines().map(String::from).zip(0..).collect();
+            assemble(self.word_piece(&specials[1]), vocabulary, specials, added)
+        } else if let Some(path) = file("merges.txt")? {
+            let merges = read(&path)?;
             let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
-            (
-                source.json(&name("vocab.json"))?,
-                byte_pairs(merges.collect(), files.settings["add_prefix_space"] == true),
-            )
+            let parts = byte_pairs(merges.collect(), self.settings["add_prefix_space"] == true);
+            assemble(parts, source.json(&name("vocab.json"))?, specials, added)
+        } else if let Some(path) =
+            file("sentencepiece.bpe.model").transpose().or_else(|| file("spiece.model").transpose())
+        {
+            let path = path?;
+            let bytes = read_limited(&path, MOST_BYTES)?;
+            let remedy = "save the tokenizer with transformers' save_pretrained, which writes a tokenizer.json";
+            let vocabulary = Vocabulary::parse(&bytes, class).map_err(|cause| Error::invalid(&path, cause, remedy))?;
+            self.unigram(class, vocabulary, specials, added)
         } else {
-            let cause = "it has no tokenizer.json, vocab.txt or merges.txt";
-            let remedy = "copy the whole model folder, or save the tokenizer with transformers' save_pretrained";
-            return Err(Error::invalid(source.name(), cause, remedy));
+            return Err(source.lacks("tokenizer.json, vocab.txt, merges.txt or SentencePiece model"));
         };
-        let added = source.optional_json(&name("added_tokens.json"))?.unwrap_or_default();
-        let definition = assemble(parts, vocabulary, files.special_tokens(config.family), added);
-        let lacks = |token| Error::invalid(source.name(), format!("its vocabulary lacks {token}"), "restore its files");
-        Ok(Self { definition: definition.map_err(lacks)?, ..files })
+        definition.map_err(|token| {
+            Error::invalid(source.name(), format!("its vocabulary lacks {token}"), "restore its files")
+        })
     }
 
     /// Bytes and pairs of small letters, which spell any text and depend on no corpus.
@@ -93,89 +114,107 @@ impl Files {
         self.definition == Self::built_in().definition
     }
 
-    /// transformers lets these settings overrule BERT's normalizer in `tokenizer.json`.
-    pub(super) fn adjusted(&self, mut normalizer: Value) -> Value {
-        let class = self.settings["tokenizer_class"].as_str().unwrap_or_default();
-        if normalizer["type"] == "BertNormalizer" && !["PreTrainedTokenizerFast", "TokenizersBackend"].contains(&class)
-        {
-            let keys = [
-                ("lowercase", "do_lower_case"),
-                ("strip_accents", "strip_accents"),
-                ("handle_chinese_chars", "tokenize_chinese_chars"),
-            ];
-            for (key, setting) in keys.into_iter().filter(|(_, setting)| self.settings[setting].is_boolean()) {
-                normalizer[key] = self.settings[setting].clone();
-            }
-        }
-        normalizer
-    }
-
     pub(super) fn save(&self, folder: &Path) -> Result<()> {
-        let path = folder.join("tokenizer.json");
-        let write = |mut file: File| file.write_all(&self.definition).and_then(|()| file.sync_all());
-        File::create(&path).and_then(write).map_err(Error::io(&path))?;
+        save_bytes(&folder.join("tokenizer.json"), &self.definition)?;
         if let Some(specials) = &self.specials {
             save_json(&folder.join("special_tokens_map.json"), specials)?;
         }
         save_json(&folder.join("tokenizer_config.json"), &self.settings)
     }
 
-    fn word_piece(&mut self, lines: &str, family: Family) -> (BTreeMap<String, u32>, Value) {
+    fn word_piece(&mut self, unknown: &str) -> Value {
         if !self.settings["do_lower_case"].is_boolean() {
             self.settings["do_lower_case"] = true.into();
         }
-        let normalizer = json!({
-            "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "strip_accents": null,
-            "lowercase": self.settings["do_lower_case"],
-        });
-        let parts = json!({
-            "normalizer": self.adjusted(normalizer),
-            "pre_tokenizer": { "type": "BertPreTokenizer" },
+        let Splitting { normalizer, pre_tokenizer } = Class::Bert.overrule(&self.settings, Splitting::NONE);
+        json!({
+            "normalizer": normalizer,
+            "pre_tokenizer": pre_tokenizer,
             "decoder": { "type": "WordPiece", "prefix": "##", "cleanup": true },
             "model": {
-                "type": "WordPiece", "unk_token": self.special_tokens(family)[1], "continuing_subword_prefix": "##",
+                "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##",
                 "max_input_chars_per_word": 100,
             },
+        })
+    }
+
+    /// As [`assemble`]. The pieces never become JSON values, which for the 250,000 of XLM-R would take 40 MiB.
+    fn unigram(
+        &self,
+        class: Class,
+        vocabulary: Vocabulary,
+        specials: [String; 5],
+        added: Ids,
+    ) -> Result<Vec<u8>, String> {
+        #[derive(Serialize)]
+        struct Definition<'a> {
+            #[serde(flatten)]
+            parts: Value,
+            model: Unigram<'a>,
+        }
+        #[derive(Serialize)]
+        #[serde(tag = "type")]
+        struct Unigram<'a> {
+            unk_id: usize,
+            vocab: Vec<(&'a str, f64)>,
+        }
+
+        let Vocabulary { pieces, unknown, normalizer } = vocabulary;
+        let splitting = class.overrule(&self.settings, Splitting { normalizer, ..Splitting::NONE });
+        let mut parts = json!({
+            "normalizer": splitting.normalizer,
+            "pre_tokenizer": splitting.pre_tokenizer,
+            "decoder": splitting.pre_tokenizer["pretokenizers"][1],
         });
-        (lines.lines().map(String::from).zip(0..).collect(), parts)
+        let id = |token: &str| pieces.iter().rposition(|&(piece, _)| piece == token).map(|id| id as u32);
+        add_special_tokens(&mut parts, id, &specials, &added)?;
+        let definition = Definition { parts, model: Unigram { unk_id: unknown, vocab: pieces } };
+        Ok(serde_json::to_vec(&definition).expect("a definition is plain data"))
     }
 
     /// The token for each of [`ROLES`].
-    fn special_tokens(&self, family: Family) -> [String; 5] {
+    fn special_tokens(&self, class: Class, family: Family) -> [String; 5] {
+        let usual = match (class, family) {
+            (Class::Albert, _) => ALBERTS,
+            (Class::Roberta | Class::XlmRoberta | Class::Camembert, _) | (Class::Plain, Family::Roberta) => ANGLED,
+            (_, Family::Mpnet) => MPNETS,
+            _ => BRACKETED,
+        };
         std::array::from_fn(|place| {
             let named =
                 |file: &Value| file[ROLES[place]].as_str().or(file[ROLES[place]]["content"].as_str()).map(String::from);
-            let angled = family == Family::Roberta || (family == Family::Mpnet && ROLES[place] != "unk_token");
-            let usual = if angled { ANGLED[place] } else { BRACKETED[place] };
-            named(&self.settings).or_else(|| named(self.specials.as_ref()?)).unwrap_or_else(|| usual.into())
+            named(&self.settings).or_else(|| named(self.specials.as_ref()?)).unwrap_or_else(|| usual[place].into())
         })
     }
 }
 
 fn read(path: &Path) -> Result<String> {
-    let damaged = |cause: &str| Error::invalid(path, cause, "restore the file, or delete it and fetch it again");
-    if fs::metadata(path).map_err(Error::io(path))?.len() > MOST_BYTES {
-        return Err(damaged(&format!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
-    }
-    let mut text =
-        String::from_utf8(fs::read(path).map_err(Error::io(path))?).map_err(|_| damaged("it is not UTF-8"))?;
+    let damaged = |_| Error::invalid(path, "it is not UTF-8", "restore the file, or delete it and fetch it again");
+    let mut text = String::from_utf8(read_limited(path, MOST_BYTES)?).map_err(damaged)?;
     text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
     Ok(text)
 }
 
 fn byte_pairs(merges: Vec<&str>, add_prefix_space: bool) -> Value {
-    let bytes = json!({ "type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": true });
+    let bytes = byte_level(add_prefix_space);
     json!({ "normalizer": null, "pre_tokenizer": bytes, "decoder": bytes, "model": { "type": "BPE", "merges": merges } })
 }
 
 /// Completes the `parts` of a `tokenizer.json`. The error is a token that the vocabulary must have and does not.
-fn assemble(
-    mut parts: Value,
-    vocabulary: BTreeMap<String, u32>,
-    specials: [String; 5],
-    added: BTreeMap<String, u32>,
-) -> Result<Vec<u8>, String> {
-    let id = |token: &String| vocabulary.get(token).or(added.get(token)).copied();
+fn assemble(mut parts: Value, vocabulary: Ids, specials: [String; 5], added: Ids) -> Result<Vec<u8>, String> {
+    add_special_tokens(&mut parts, |token| vocabulary.get(token).copied(), &specials, &added)?;
+    parts["model"]["vocab"] = json!(vocabulary);
+    Ok(parts.to_string().into_bytes())
+}
+
+/// Gives `parts` all that it lacks but the vocabulary, in which `find` looks a token up.
+fn add_special_tokens(
+    parts: &mut Value,
+    find: impl Fn(&str) -> Option<u32>,
+    specials: &[String; 5],
+    added: &Ids,
+) -> Result<(), String> {
+    let id = |token: &String| find(token).or(added.get(token).copied());
     let framing = |token: &String| id(token).map(|id| json!([token, id])).ok_or_else(|| token.clone());
     parts["post_processor"] =
         json!({ "type": "BertProcessing", "cls": framing(&specials[2])?, "sep": framing(&specials[3])? });
@@ -189,8 +228,7 @@ fn assemble(
         })
     };
     parts["added_tokens"] = known.into_iter().map(entry).collect();
-    parts["model"]["vocab"] = json!(vocabulary);
     parts["version"] = "1.0".into();
     (parts["truncation"], parts["padding"]) = (Value::Null, Value::Null);
-    Ok(parts.to_string().into_bytes())
+    Ok(())
 }

@@ -3,18 +3,18 @@
 //! The `tokenizers` crate normalises the text and cuts it into words. Words are looked up apart from that, so that a
 //! long text is left at the limit, and so that no cache grows with the corpus.
 
+mod class;
 mod files;
+mod sentencepiece;
 mod unigram;
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
+use class::{Class, Splitting};
 pub(super) use files::BUILT_IN_PIECES;
 use files::Files;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde_json::{Value, json, value::RawValue};
 use tokenizers::{
     Encoding, Model, OffsetReferential, OffsetType, PreTokenizer, Token,
     models::{bpe::BPE, wordpiece::WordPiece},
@@ -35,7 +35,8 @@ pub struct Tokenizer {
     pieces: Pieces,
     /// The tokens before and after each sentence.
     frame: [u32; 2],
-    lowercase: bool,
+    /// Whether a long text loses its start, and not its end.
+    cuts_start: bool,
 }
 
 /// A text as token ids.
@@ -60,7 +61,7 @@ impl Tokenizer {
             let remedy = "save the model again with transformers, which writes a tokenizer.json that fits it";
             Error::invalid(source.name(), format!("its tokenizer cannot be used: {cause}"), remedy)
         };
-        let tokenizer = Self::parse(Files::open(source, config)?, config.lowercase);
+        let tokenizer = Self::parse(Files::open(source, config)?, config);
         let tokenizer = tokenizer.map_err(|cause| unusable(cause.to_string()))?;
         let added = tokenizer.splitter.get_added_tokens_decoder().into_keys();
         let (last, rows) =
@@ -71,45 +72,60 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    fn parse(files: Files, lowercase: bool) -> tokenizers::Result<Self> {
+    fn parse(files: Files, config: &Config) -> tokenizers::Result<Self> {
         let mut parts: BTreeMap<String, &RawValue> = serde_json::from_slice(&files.definition)?;
         let pieces = Pieces::parse(parts.remove("model").ok_or("it has no model")?.get())?;
         let part = |name: &str| parts.get(name).map_or(Ok(Value::Null), |raw| serde_json::from_str(raw.get()));
 
         // The added tokens take their ids from the vocabulary, so a small one stands in that holds only them.
-        let added = part("added_tokens")?;
+        let added = added_tokens(&part("added_tokens")?, &files.settings, config.sizes.vocabulary);
         let entry = |token: &Value| Some((token["content"].as_str()?.to_owned(), token["id"].clone()));
-        let vocabulary: serde_json::Map<_, _> = added.as_array().into_iter().flatten().filter_map(entry).collect();
-        let model = to_raw_value(&json!({ "type": "WordLevel", "vocab": vocabulary, "unk_token": "" }))?;
-        let normalizer = to_raw_value(&files.adjusted(part("normalizer")?))?;
-        parts.retain(|name, _| ["added_tokens", "pre_tokenizer", "post_processor"].contains(&name.as_str()));
-        parts.extend([("model".to_owned(), &*model), ("normalizer".to_owned(), &*normalizer)]);
-        let splitter: tokenizers::Tokenizer = serde_json::to_string(&parts)?.parse()?;
+        let vocabulary: serde_json::Map<_, _> = added.iter().filter_map(entry).collect();
+        let class =
+            Some(Class::of(&files.settings, config)).filter(|&class| pieces.suit(class)).unwrap_or(Class::Plain);
+        let splitting = Splitting { normalizer: part("normalizer")?, pre_tokenizer: part("pre_tokenizer")? };
+        let splitting = class.overrule(&files.settings, splitting);
+        let splitting = if config.lowercase { splitting.lowercased() } else { splitting };
+        let splitter = json!({
+            "added_tokens": added,
+            "normalizer": splitting.normalizer,
+            "pre_tokenizer": splitting.pre_tokenizer,
+            "post_processor": part("post_processor")?,
+            "model": { "type": "WordLevel", "vocab": vocabulary, "unk_token": "" },
+        });
+        let mut splitter: tokenizers::Tokenizer = splitter.to_string().parse()?;
+        splitter.set_encode_special_tokens(files.settings["split_special_tokens"] == true);
+        let cuts_start = match files.settings["truncation_side"].as_str() {
+            Some(side) => side == "left",
+            None => part("truncation")?["direction"] == "Left",
+        };
 
         let probe = Encoding::from_tokens(vec![Token::new(u32::MAX, "a".into(), (0, 1))], 0);
         let &[first, u32::MAX, last] = splitter.post_process(probe, None, true)?.get_ids() else {
             return Err("it does not put one token before each sentence and one after".into());
         };
-        Ok(Self { files, splitter, pieces, frame: [first, last], lowercase })
+        Ok(Self { files, splitter, pieces, frame: [first, last], cuts_start })
     }
 
     /// The tokens of `text`, cut to `limit` in all. The first and the last token are always there.
     pub fn encode(&self, text: &str, limit: usize) -> Tokens {
-        let lowered = self.lowercase.then(|| text.to_lowercase());
         let (added, normalizer) = (self.splitter.get_added_vocabulary(), self.splitter.get_normalizer());
-        let mut words = added.extract_and_normalize(normalizer, lowered.as_deref().unwrap_or(text));
+        let mut words = added.extract_and_normalize(normalizer, text);
         // Only a regular expression that gives up fails here. It leaves no words, and so an empty sentence.
         let _ = self.splitter.get_pre_tokenizer().map(|splitter| splitter.pre_tokenize(&mut words));
 
         let (mut ids, room) = (vec![self.frame[0]], limit.max(2) - 1);
         for (word, _, added) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             match added {
-                _ if ids.len() > room => break,
+                _ if ids.len() > room && !self.cuts_start => break,
                 Some(tokens) => ids.extend(tokens.iter().map(|token| token.id)),
                 None => self.pieces.append(word, &mut ids),
             }
         }
         let cut = ids.len() > room;
+        if cut && self.cuts_start {
+            ids.drain(1..=ids.len() - room);
+        }
         ids.truncate(room);
         Tokens { ids: [&ids[..], &self.frame[1..]].concat(), cut }
     }
@@ -144,6 +160,23 @@ impl Tokenizer {
     }
 }
 
+/// The added tokens of `tokenizer.json`, overruled by those of `tokenizer_config.json` that the model has `rows` for.
+fn added_tokens(listed: &Value, settings: &Value, rows: usize) -> Vec<Value> {
+    let mut tokens = listed.as_array().cloned().unwrap_or_default();
+    for (id, stated) in settings["added_tokens_decoder"].as_object().into_iter().flatten() {
+        let id = id.parse::<usize>().ok().filter(|&id| id < rows);
+        let Some((id, content)) = id.zip(stated["content"].as_str()) else { continue };
+        let is = |key: &str| stated[key] == true;
+        tokens.retain(|token| token["id"] != id && token["content"] != content);
+        tokens.push(json!({
+            "id": id, "content": content, "special": is("special"), "single_word": is("single_word"),
+            "lstrip": is("lstrip"), "rstrip": is("rstrip"),
+            "normalized": stated["normalized"].as_bool().unwrap_or(!is("special")),
+        }));
+    }
+    tokens
+}
+
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tokenizer").field("frame", &self.frame).finish_non_exhaustive()
@@ -174,6 +207,15 @@ impl Pieces {
                 Ok(Self::WordPiece(model))
             }
             _ => Err("its model is not WordPiece, BPE or Unigram".into()),
+        }
+    }
+
+    /// Whether `class` is made for this kind of vocabulary. Where it is not, only the file can say how to split.
+    fn suit(&self, class: Class) -> bool {
+        match self {
+            Self::WordPiece(_) => class == Class::Bert,
+            Self::Bpe(_) => class == Class::Roberta,
+            Self::Unigram(_) => matches!(class, Class::XlmRoberta | Class::Camembert | Class::Albert),
         }
     }
 

@@ -177,6 +177,11 @@ impl Recipe for TextTask {
         if let Some(pooling) = options.pooling {
             config.set_pooling(pooling);
         }
+        if !config.has_pooling() && source.scratch().is_none() {
+            note(
+                "The model names no pooling, so this takes the CLS token; sentence-transformers would take --pooling mean",
+            );
+        }
         config.lowercase |= options.lowercase;
         let noise_is_given = options.noise.is_some();
         let (noise, encoder) = (*options.noise.get_or_insert(NOISE), Arc::new(Encoder::open(&source, config)?));

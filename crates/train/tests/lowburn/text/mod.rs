@@ -4,6 +4,7 @@ mod agreement;
 mod inputs;
 mod models;
 mod scores;
+mod variants;
 
 use std::fs;
 
