@@ -33,7 +33,7 @@ pub struct Trainer {
     /// The task's own settings, for `config.toml`.
     pub(crate) task_settings: toml::Table,
     budget: Bytes,
-    /// What a GPU could give this process when it was opened, if that is less than the budget.
+    /// What the device could give this process when it was opened, if that is less than the budget.
     shortage: Option<Bytes>,
     /// Why the device does not work in the precision that was asked for.
     ignored_precision: Option<&'static str>,
@@ -52,13 +52,14 @@ impl Trainer {
         let hardware = Hardware::open(settings.device)?;
         system::settle();
         let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        // The threads come first, because their stacks count against a limit on address space.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();
+        let pool =
+            pool.map_err(|cause| Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads")))?;
         let free = if hardware.limits().is_some() { available(&hardware) } else { system::free_memory() };
         let budget = settings.memory.unwrap_or_else(|| free.map_or(FALLBACK_BUDGET, less_margin));
         let shortage = available(&hardware).filter(|&available| available < budget);
         (settings.memory, settings.device, settings.threads) = (Some(budget), hardware.choice(), Some(threads));
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();
-        let pool =
-            pool.map_err(|cause| Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads")))?;
         let (console, task_settings) = (Console::new(false), toml::Table::new());
         let (interrupt, ignored_precision) = (Arc::default(), hardware.set_precision(settings.precision).err());
         Ok(Self { settings, hardware, console, interrupt, task_settings, budget, shortage, ignored_precision, pool })
@@ -215,9 +216,10 @@ impl Trainer {
     }
 }
 
-/// What is free on a GPU, and what this process's context has already taken.
+/// What is free on a GPU, and what this process's context has already taken. On the CPU, what `ulimit` leaves.
 fn available(hardware: &Hardware) -> Option<Bytes> {
-    Some(Bytes(hardware.free_memory()? + hardware.limits()?.context))
+    let Some(limits) = hardware.limits() else { return system::free_address_space().map(less_margin) };
+    Some(Bytes(hardware.free_memory()? + limits.context))
 }
 
 /// What the host can hold for a GPU, beside the driver and the data.

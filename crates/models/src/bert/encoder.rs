@@ -5,8 +5,7 @@ use std::path::Path;
 use burn::tensor::{Device, Tensor};
 
 use super::{
-    Config, Tokenizer,
-    dense,
+    Config, Tokenizer, dense,
     family::Family,
     layers::{Embeddings, Layer, Side},
     modules::Module,

@@ -9,6 +9,7 @@ mod eval;
 pub(crate) mod flags;
 mod interrupt;
 mod layer;
+mod patterns;
 mod plan;
 mod predict;
 mod request;

@@ -95,9 +95,9 @@ impl<T: Recipe> Request<T> {
             warn_of_slow_sgd::<T>(&settings);
         }
         let job = Job {
-            data: run.data,
+            data: super::patterns::expand(run.data)?,
             model: train.model.expect("every task has a default model"),
-            val: train.val,
+            val: super::patterns::expand(train.val)?,
             val_fraction: train.val_fraction,
             no_eval: train.no_eval,
             max_samples: run.max_samples,
@@ -113,7 +113,12 @@ impl<T: Recipe> Request<T> {
         let job = &self.job;
         let mut table =
             toml::Table::try_from(job).map_err(|cause| Error::Usage(format!("cannot record a setting: {cause}")))?;
-        let model = fs::canonicalize(&job.model).map_or_else(|_| job.model.clone(), |folder| absolute(&folder));
+        let model = match fs::canonicalize(&job.model) {
+            Ok(folder) => absolute(&folder),
+            // A resumed run keeps the name that it has recorded. A new one records the hub's commit too.
+            Err(_) if self.out.join(CONFIG).is_file() => job.model.clone(),
+            Err(_) => job.source()?.exact_name()?,
+        };
         table.insert("model".into(), model.into());
         for (name, paths) in [("data", &job.data), ("val", &job.val)].into_iter().filter(|(_, paths)| !paths.is_empty())
         {
@@ -131,7 +136,7 @@ fn warn_of_slow_sgd<T: Recipe>(settings: &Settings) {
 }
 
 /// The flags of a resumed run. Those that both layers have are compared later, once their values are resolved.
-fn resumed(given: Layer, mut saved: Layer, folder: &Path) -> Result<Layer> {
+fn resumed(mut given: Layer, mut saved: Layer, folder: &Path) -> Result<Layer> {
     let is_free = |name: &&str| CHANGEABLE.contains(name) || ["out", "resume", "config"].contains(name);
     if let Some(new) = given.names().find(|name| !is_free(name) && given.has(name) && !saved.has(name)) {
         return Err(cannot_resume(folder, format!("it was started without --{}", new.replace('_', "-"))));
@@ -139,6 +144,11 @@ fn resumed(given: Layer, mut saved: Layer, folder: &Path) -> Result<Layer> {
     // A new budget says anew whether the disk may be used.
     if given.has("memory") {
         saved.remove("spill");
+    }
+    if let Some(recorded) = saved.first("model").and_then(|model| model.to_str())
+        && recorded.rsplit_once('@').is_some_and(|(name, _)| given.first("model").is_some_and(|model| model == name))
+    {
+        given.set("model", recorded);
     }
     // No flag turns it off, and leaving it out is the way past a bad sample.
     saved.set("strict", "false");

@@ -45,6 +45,11 @@ fn space() -> &'static Range<usize> {
     })
 }
 
+/// The address space that is set aside for large blocks.
+pub(super) fn reserved() -> u64 {
+    space().len() as u64
+}
+
 fn whole_pages(size: usize) -> usize {
     size.next_multiple_of(os::page_size())
 }

@@ -42,11 +42,13 @@ pub(super) fn free(root: &Path) -> Option<u64> {
 
 fn room(group: &Path, version: &Version) -> Option<u64> {
     let number = |name: &str| fs::read_to_string(group.join(name)).ok()?.trim().parse::<u64>().ok();
-    let limit = version.limits.iter().filter_map(|name| number(name)).min()?;
-    // The kernel gives up cached files before it kills anything.
     let stat = fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
-    let entries = stat.lines().filter_map(|line| line.split_once(' ')).filter(|(name, _)| version.cache.contains(name));
-    let cache: u64 = entries.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum();
+    let entry = |name: &str| stat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
+    // A container on version 1 cannot see the folders of its parents. Their limit shows only here.
+    let inherited = entry("hierarchical_memory_limit");
+    let limit = version.limits.iter().filter_map(|name| number(name)).chain(inherited).min()?;
+    // The kernel gives up cached files before it kills anything.
+    let cache: u64 = version.cache.into_iter().filter_map(entry).sum();
     Some(limit.saturating_sub(number(version.usage).unwrap_or(0).saturating_sub(cache)))
 }
 
@@ -84,5 +86,30 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.usage_in_bytes", "100\n"),
         ];
         assert_eq!(free_with(&files), Some(400));
+    }
+
+    #[test]
+    fn a_container_on_version_one_inherits_the_limit_of_a_parent_that_it_cannot_see() {
+        let stat = "cache 30\nhierarchical_memory_limit 300\nhierarchical_memsw_limit 200\ntotal_inactive_file 30\n";
+        let files = [
+            ("proc/self/cgroup", "4:memory:/ecs/task/container\n0::/\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("sys/fs/cgroup/memory/memory.usage_in_bytes", "100\n"),
+            ("sys/fs/cgroup/memory/memory.stat", stat),
+        ];
+        assert_eq!(free_with(&files), Some(230));
+    }
+
+    #[test]
+    fn the_soft_limit_of_version_two_binds_and_a_group_past_it_has_nothing_free() {
+        let mut files = [
+            ("proc/self/cgroup", "0::/\n"),
+            ("sys/fs/cgroup/memory.max", "1000\n"),
+            ("sys/fs/cgroup/memory.high", "600\n"),
+            ("sys/fs/cgroup/memory.current", "100\n"),
+        ];
+        assert_eq!(free_with(&files), Some(500));
+        files[3].1 = "700\n";
+        assert_eq!(free_with(&files), Some(0));
     }
 }

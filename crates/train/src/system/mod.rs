@@ -1,11 +1,14 @@
-//! All that is specific to an operating system: pages, memory figures and durable renames.
+//! All that is specific to an operating system: pages, memory figures and signals.
 
 mod allocator;
 mod arena;
 mod cgroup;
+#[cfg(target_os = "linux")]
+mod code;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+mod ulimit;
 
 use std::{
     path::Path,
@@ -15,10 +18,15 @@ use std::{
 pub use allocator::Allocator;
 pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
+pub(crate) use lowburn_data::durable::rename;
 #[cfg(feature = "cli")]
-pub(crate) use os::keeping_nohup;
-pub(crate) use os::{rename, sync_folder, volume};
+pub(crate) use os::on_termination;
+pub(crate) use os::{sync_folder, volume};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+/// The exit code of a process that was told to stop.
+#[cfg(feature = "cli")]
+pub(crate) const INTERRUPTED: i32 = 130;
 
 /// The file system that a folder is on.
 pub(crate) struct Volume {
@@ -40,8 +48,22 @@ pub(crate) fn peak_memory() -> Bytes {
 pub(crate) fn free_memory() -> Option<Bytes> {
     let system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    let machine = system.ok().map(|system| system.available_memory()).filter(|&bytes| bytes > 0);
-    machine.into_iter().chain(cgroup::free(Path::new("/"))).min().map(Bytes)
+    let machine = system.ok().map(|system| unused(&system)).filter(|&bytes| bytes > 0);
+    machine.into_iter().chain(cgroup::free(Path::new("/"))).map(Bytes).chain(free_address_space()).min()
+}
+
+/// What `ulimit` lets this process map besides what it has, if it sets a limit. Past it, an allocation fails.
+pub(crate) fn free_address_space() -> Option<Bytes> {
+    ulimit::free(Path::new("/"), allocator::reserved()).map(Bytes)
+}
+
+fn unused(system: &System) -> u64 {
+    // What macOS calls available includes the pages that other programs are using.
+    if cfg!(target_vendor = "apple") {
+        system.total_memory().saturating_sub(system.used_memory())
+    } else {
+        system.available_memory()
+    }
 }
 
 /// All the memory that the machine has, if the system tells.

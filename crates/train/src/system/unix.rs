@@ -23,10 +23,14 @@ pub(super) fn reserve(len: usize) -> Option<usize> {
     // SAFETY: a new mapping, at an address that the system chooses.
     let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, ANONYMOUS, -1, 0) };
     if start == libc::MAP_FAILED {
-        // The next best thing, under a limit on address space: have malloc unmap large blocks when they are freed.
+        // The next best thing, under a limit on address space: have malloc unmap large blocks when they are freed,
+        // and not set 64 MiB aside for each thread.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         // SAFETY: `mallopt` has no preconditions.
-        let _ = unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 16) };
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 16);
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
         return None;
     }
     let start = start.expose_provenance();
@@ -84,22 +88,8 @@ pub(super) fn trim_heap() {
 
 /// Unmaps the pages of programs and libraries, which come back from the file cache if they are needed again.
 pub(super) fn shed_code() {
-    let mut mapping = None;
-    for line in fs::read_to_string("/proc/self/smaps").unwrap_or_default().lines() {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [range, "r-xp" | "r--p", _, _, inode, ..] if inode != "0" => {
-                let address = |digits| usize::from_str_radix(digits, 16).ok();
-                mapping = range.split_once('-').and_then(|(start, end)| address(start).zip(address(end)));
-            }
-            ["Anonymous:", changed, _] => {
-                if let Some((start, end)) = mapping.take().filter(|_| changed == "0") {
-                    // SAFETY: the mapping cannot be written, and no page of it differs from its file.
-                    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), end - start, libc::MADV_DONTNEED) };
-                }
-            }
-            _ => {}
-        }
-    }
+    #[cfg(target_os = "linux")]
+    super::code::shed_code();
 }
 
 /// The high-water mark of the resident set.
@@ -136,23 +126,30 @@ pub(crate) fn volume(folder: &Path) -> io::Result<super::Volume> {
     Ok(super::Volume { free, is_memory: IN_MEMORY.contains(&(found.f_type as u32)) })
 }
 
-pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)
-}
-
 /// Makes the folder's list of names survive a power cut, on file systems that can.
 pub(crate) fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-/// Runs `install`, which sets signal handlers. A process that `nohup` started goes on ignoring hang-ups.
+/// Has `kill` and a closing terminal call `request_stop`, and end the process if that returns false. These often come
+/// several times, so a repeat does nothing more. A process that `nohup` started goes on ignoring hang-ups.
 #[cfg(feature = "cli")]
-pub(crate) fn keeping_nohup<T>(install: impl FnOnce() -> T) -> T {
-    // SAFETY: ignoring a signal runs no code of ours.
-    let ignore = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
-    let (before, result) = (ignore(), install());
-    if before == libc::SIG_IGN {
-        ignore();
+pub(crate) fn on_termination(request_stop: fn() -> bool) {
+    static REQUEST_STOP: std::sync::OnceLock<fn() -> bool> = std::sync::OnceLock::new();
+    extern "C" fn handle(_: libc::c_int) {
+        if !REQUEST_STOP.get().is_some_and(|request_stop| request_stop()) {
+            // SAFETY: a signal handler may call `_exit`.
+            unsafe { libc::_exit(super::INTERRUPTED) };
+        }
     }
-    result
+
+    _ = REQUEST_STOP.set(request_stop);
+    let handler = handle as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    // SAFETY: the handler touches only atomics, and ignoring a signal runs no code of ours.
+    unsafe {
+        libc::signal(libc::SIGTERM, handler);
+        if libc::signal(libc::SIGHUP, libc::SIG_IGN) != libc::SIG_IGN {
+            libc::signal(libc::SIGHUP, handler);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Windows.
 
-use std::{fs, io, ops::Range, path::Path, ptr, thread, time::Duration};
+use std::{io, ops::Range, path::Path, ptr};
 
 use lowburn_data::Bytes;
 use windows_sys::Win32::System::{
@@ -75,22 +75,33 @@ pub(crate) fn volume(folder: &Path) -> io::Result<super::Volume> {
     }
 }
 
-/// Virus scanners and indexers hold new files open for a moment, which blocks a rename, so this tries for a while.
-pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    for _ in 0..50 {
-        if fs::rename(from, to).is_ok() {
-            return Ok(());
-        }
-        thread::sleep(Duration::from_millis(100));
-    }
-    fs::rename(from, to)
-}
-
 /// NTFS journals its lists of names.
 pub(crate) fn sync_folder(_: &Path) {}
 
-/// Windows has no hang-ups.
+/// Has a closing console call `request_stop`, and end the process if that returns false. Call it after the handler of
+/// Ctrl-C is set, because Windows asks the latest handler first.
 #[cfg(feature = "cli")]
-pub(crate) fn keeping_nohup<T>(install: impl FnOnce() -> T) -> T {
-    install()
+pub(crate) fn on_termination(request_stop: fn() -> bool) {
+    use windows_sys::{
+        Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler},
+        core::BOOL,
+    };
+
+    static REQUEST_STOP: std::sync::OnceLock<fn() -> bool> = std::sync::OnceLock::new();
+    extern "system" fn handle(event: u32) -> BOOL {
+        if event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT {
+            return false.into();
+        }
+        if !REQUEST_STOP.get().is_some_and(|request_stop| request_stop()) {
+            std::process::exit(super::INTERRUPTED);
+        }
+        // Windows ends the process when this returns, and else after five seconds. The main thread saves meanwhile.
+        loop {
+            std::thread::park();
+        }
+    }
+
+    _ = REQUEST_STOP.set(request_stop);
+    // SAFETY: the handler is a plain function, which lives as long as the process.
+    unsafe { SetConsoleCtrlHandler(Some(handle), true.into()) };
 }

@@ -182,12 +182,17 @@ impl Running {
     /// Ctrl-C.
     #[cfg(unix)]
     pub fn interrupt(self) -> Outcome {
-        // SAFETY: a plain system call, on a child that has not been waited for.
-        unsafe { libc::kill(self.child.as_ref().unwrap().id() as libc::pid_t, libc::SIGINT) };
+        self.signal(libc::SIGINT);
         self.wait()
     }
 
-    fn wait(mut self) -> Outcome {
+    #[cfg(unix)]
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: a plain system call, on a child that has not been waited for.
+        unsafe { libc::kill(self.child.as_ref().unwrap().id() as libc::pid_t, signal) };
+    }
+
+    pub fn wait(mut self) -> Outcome {
         Outcome::new(&self.line.clone(), self.child.take().unwrap().wait_with_output().unwrap())
     }
 }

@@ -14,6 +14,8 @@ mod config;
 mod formats;
 #[cfg(feature = "text")]
 mod hardship;
+#[cfg(feature = "text")]
+mod hub;
 #[cfg(feature = "image")]
 mod image;
 #[cfg(feature = "occupancy")]
@@ -22,6 +24,8 @@ mod occupancy;
 mod report;
 #[cfg(feature = "image")]
 mod runs;
+#[cfg(feature = "text")]
+mod shell;
 #[cfg(feature = "text")]
 mod spill;
 #[cfg(feature = "text")]
