@@ -60,6 +60,8 @@ fn io_remedy(path: &Path, cause: &io::Error) -> &'static str {
     }
 }
 
+const GONE: &str = "it is no longer as it was indexed: ";
+
 /// A sample that was left out, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -74,5 +76,15 @@ impl Skipped {
     /// A sample at `source`, left out for `reason`.
     pub fn new(source: impl ToString, reason: impl ToString) -> Self {
         Self { source: source.to_string(), reason: reason.to_string() }
+    }
+
+    /// A sample that was there when the data was indexed, and now is not. It may come back, as an unplugged drive does.
+    pub fn gone(source: impl ToString, cause: impl ToString) -> Self {
+        Self::new(source, format!("{GONE}{}", cause.to_string()))
+    }
+
+    /// Whether [`Skipped::gone`] made this.
+    pub fn is_gone(&self) -> bool {
+        self.reason.starts_with(GONE)
     }
 }

@@ -43,6 +43,8 @@ mod decoded;
 mod embeddings;
 #[cfg(feature = "tables")]
 mod encoding;
+#[cfg(any(feature = "image", feature = "text", feature = "nuscenes"))]
+mod hold_out;
 #[cfg(feature = "image")]
 pub mod image;
 #[cfg(feature = "nuscenes")]
@@ -51,6 +53,7 @@ pub mod nuscenes;
 pub mod pixels;
 #[cfg(feature = "tables")]
 mod reading;
+pub mod roster;
 #[cfg(feature = "tables")]
 mod signature;
 #[cfg(feature = "tables")]

@@ -106,6 +106,28 @@ impl Index {
         }
     }
 
+    /// Changes when the sample's file or shard is written to.
+    pub(super) fn stamp(&self, id: u32) -> u64 {
+        let spool = match self.locate(id).0 {
+            Place::Shard { spool, .. } => spool.to_string_lossy(),
+            _ => "".into(),
+        };
+        Key::new(self.sample(id).locator).named(&spool).bits()
+    }
+
+    /// The sample's encoded bytes, up to `most` of them.
+    pub(super) fn start_of(&self, id: u32, most: u64) -> io::Result<Vec<u8>> {
+        let sample = self.sample(id);
+        let (file, start) = match self.locate(id) {
+            (Place::Folder(folder), name) => (folder.join(name), 0),
+            (Place::File(file), _) => (file.clone(), 0),
+            (Place::Shard { spool, .. }, _) => (spool.clone(), sample.locator),
+        };
+        let (mut file, mut bytes) = (File::open(file)?, vec![0; sample.header.file_bytes().0.min(most) as usize]);
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut bytes).map(|()| bytes)
+    }
+
     /// The sample's encoded bytes, provided that they still have the header on which memory was planned.
     pub(super) fn read(&self, id: u32) -> Result<Vec<u8>, DecodeError> {
         let sample = self.sample(id);

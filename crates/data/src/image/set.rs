@@ -9,17 +9,21 @@ use super::{
     index::{Index, Sample},
     names::quote,
 };
-use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped};
+use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped, roster::Lineup};
 
 /// Views and streams list their samples in 4 bytes each. A run holds no more than this many such lists of them all.
 const LISTS: usize = 8;
+/// What holding out by content, or finding a sample again for a resumed run, takes for each sample for a while.
+const MATCHING: Bytes = Bytes(48);
 
 /// An indexed data set, or a view of part of one. Clones and views share the index.
 #[derive(Clone)]
 pub struct ImageSet {
-    index: Arc<Index>,
+    pub(super) index: Arc<Index>,
     /// The samples of this view, in ascending order.
-    ids: Arc<Vec<u32>>,
+    pub(super) ids: Arc<Vec<u32>>,
+    /// Where it is not empty, callers know the samples by the ids that it gives them.
+    pub(super) lineup: Arc<Lineup>,
     classes: Arc<[String]>,
     /// For each class of the index, its place in `classes`.
     labels: Arc<[Option<u32>]>,
@@ -45,7 +49,7 @@ impl ImageSet {
         (0..).zip(&index.trained).for_each(|(label, &class)| labels[class as usize] = Some(label));
         let mut ids: Vec<_> = (0..index.len() as u32).collect();
         ids.retain(|&id| index.sample(id).class.is_none_or(|class| labels[class as usize].is_some()));
-        Self { index: Arc::new(index), ids: Arc::new(ids), classes, labels: labels.into() }
+        Self { index: Arc::new(index), ids: Arc::new(ids), lineup: Arc::default(), classes, labels: labels.into() }
     }
 
     /// The names of the classes. A label is a place in this list, which is in natural order (2 before 10).
@@ -55,12 +59,12 @@ impl ImageSet {
 
     /// The number of samples in this view.
     pub fn len(&self) -> usize {
-        self.ids.len()
+        self.lineup.ids(&self.ids).len()
     }
 
     /// Whether this view has no samples.
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty()
+        self.len() == 0
     }
 
     /// The number of samples of each class in this view.
@@ -94,7 +98,7 @@ impl ImageSet {
 
     /// The most memory that the index holds now or held while it was made, with its views and their streams' orders.
     pub fn index_bytes(&self) -> Bytes {
-        self.held_bytes() + self.index.transient
+        self.held_bytes() + self.index.transient.max(MATCHING * self.index.len() + Bytes::mib(8))
     }
 
     /// The part of [`Self::index_bytes`] that stays after opening.
@@ -178,12 +182,14 @@ impl ImageSet {
         transform: Transform,
         allowance: Allowance,
     ) -> Prefetch<Result<Image, Skipped>> {
-        let mut ids = self.ids.to_vec();
+        let mut ids = self.lineup.ids(&self.ids).to_vec();
         if let Some(key) = order {
             key.named("order").rng().shuffle(&mut ids);
         }
         let (index, set) = (self.index.clone(), self.clone());
-        let jobs = ids.into_iter().skip(start).map(move |id| (id, transform.scratch(&index.sample(id).header)));
+        let lineup = self.lineup.clone();
+        let scratch = move |id| lineup.find(id).map_or(Bytes(0), |id| transform.scratch(&index.sample(id).header));
+        let jobs = ids.into_iter().skip(start).map(move |id| (id, scratch(id)));
         Prefetch::new(jobs, allowance, move |id| set.decode(id, &transform, order))
     }
 
@@ -200,31 +206,33 @@ impl ImageSet {
     /// # Panics
     /// If `id` is not that of an [`Image`] from this data set.
     pub fn source(&self, id: u64) -> String {
-        self.index.source(self.known(id))
+        self.lineup.find(self.known(id)).map_or_else(|lost| lost.source, |id| self.index.source(id))
     }
 
     fn known(&self, id: u64) -> u32 {
-        assert!(id < self.index.len() as u64, "the data set has no sample {id}");
+        assert!(id < self.index.len() as u64 || !self.lineup.is_empty(), "the data set has no sample {id}");
         id as u32
     }
 
     fn decode(&self, id: u32, transform: &Transform, key: Option<Key>) -> Result<Image, Skipped> {
-        let Sample { header, .. } = self.index.sample(id);
         let key = key.unwrap_or(Key::new(0)).named("augment").at(id.into());
-        match self.index.read(id).and_then(|file| transform.apply(&file, header, key)) {
-            Ok(pixels) => Ok(Image { id: id.into(), label: self.label(id), pixels }),
+        let (known_as, id) = (id, self.lineup.find(id)?);
+        let Sample { header, .. } = self.index.sample(id);
+        let file = self.index.read(id).map_err(|cause| Skipped::gone(self.index.source(id), cause))?;
+        match transform.apply(&file, header, key) {
+            Ok(pixels) => Ok(Image { id: known_as.into(), label: self.label(id), pixels }),
             Err(reason) => Err(Skipped::new(self.index.source(id), reason)),
         }
     }
 
-    fn label(&self, id: u32) -> Option<u32> {
+    pub(super) fn label(&self, id: u32) -> Option<u32> {
         self.labels[self.index.sample(id).class? as usize]
     }
 
-    fn view(&self, mut ids: Vec<u32>) -> Self {
+    pub(super) fn view(&self, mut ids: Vec<u32>) -> Self {
         ids.sort_unstable();
         ids.shrink_to_fit();
-        Self { ids: Arc::new(ids), ..self.clone() }
+        Self { ids: Arc::new(ids), lineup: Arc::default(), ..self.clone() }
     }
 }
 

@@ -73,11 +73,12 @@ pub(super) fn read(path: &Path, within: &str, index: &mut Builder) -> Result<()>
         Some(column) => index.note(format!("the Parquet column `{column}` is taken as the label")),
     }
     let (spool, list) = cache_entry(path)?;
-    if !is_intact(&spool, &list) {
+    if !cache::is_sealed(&[&spool, &list]) {
         remove_older_entries(&spool);
         let copy =
             |pictures: &mut File| cache::publish(&list, |rows| shard.spool(image, label, pictures, rows, &spool));
         caught(|| cache::publish(&spool, copy)).unwrap_or_else(|| Err(damaged(path, "a page is malformed")))?;
+        cache::seal(&[&spool, &list])?;
     }
 
     let mut offset = 0;
@@ -133,11 +134,6 @@ fn remove_older_entries(spool: &Path) {
 
 fn rows(list: &Path) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
     Ok(BufReader::new(File::open(list)?).lines().map(|line| Ok(serde_json::from_str(&line?)?)))
-}
-
-fn is_intact(spool: &Path, list: &Path) -> bool {
-    let listed = rows(list).and_then(|rows| rows.map(|row| Ok(row?.spooled_bytes())).sum::<io::Result<u64>>());
-    listed.is_ok_and(|listed| fs::metadata(spool).is_ok_and(|spool| spool.len() == listed))
 }
 
 fn damaged(path: &Path, cause: impl ToString) -> Error {

@@ -10,9 +10,10 @@ use super::{
     catalog::Catalog,
     frame,
     index::Sample,
+    roster,
     splits::{self, Splits},
 };
-use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped};
+use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped, hold_out::bound, roster::Lineup};
 
 /// The share of the scenes that is held out where neither the user nor an official split says otherwise.
 const DEFAULT_VALIDATION_FRACTION: f64 = 0.2;
@@ -34,8 +35,10 @@ pub struct Options {
 /// Key frames in order of scene and time. Cloning and selecting share the index.
 #[derive(Clone)]
 pub struct Dataset {
-    catalog: Arc<Catalog>,
-    ids: Arc<[u32]>,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) ids: Arc<[u32]>,
+    /// Where it is not empty, streams follow it.
+    pub(super) lineup: Arc<Lineup>,
 }
 
 impl Dataset {
@@ -44,17 +47,18 @@ impl Dataset {
     /// Tables whose frames all lack files are no error: the result is empty, and [`Dataset::skipped`] says why.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
         let catalog = Catalog::open(paths, options)?;
-        Ok(Self { ids: (0..catalog.accepted.len() as u32).collect(), catalog: Arc::new(catalog) })
+        let ids = (0..catalog.accepted.len() as u32).collect();
+        Ok(Self { ids, catalog: Arc::new(catalog), lineup: Arc::default() })
     }
 
     /// The number of frames.
     pub fn len(&self) -> usize {
-        self.ids.len()
+        self.lineup.ids(&self.ids).len()
     }
 
     /// Whether there is no frame.
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty()
+        self.len() == 0
     }
 
     /// The names of the scenes that have a frame, in order.
@@ -165,6 +169,16 @@ impl Dataset {
     /// neither side empty. Otherwise `key` picks whole scenes, as neighbouring frames are nearly the same; a single
     /// scene gives its last frames.
     pub fn split(&self, fraction: Option<f64>, key: Key) -> (Self, Self, String) {
+        self.split_scenes(fraction, key, false)
+    }
+
+    /// As [`Self::split`], but each scene is held out with the chance `fraction`, drawn from `key` and its own name. So
+    /// adding scenes moves no other across, unless a side would have been empty and was given one.
+    pub fn split_by_name(&self, fraction: Option<f64>, key: Key) -> (Self, Self, String) {
+        self.split_scenes(fraction, key, true)
+    }
+
+    fn split_scenes(&self, fraction: Option<f64>, key: Key, by_name: bool) -> (Self, Self, String) {
         let mut scenes = self.scenes();
         let mut reason = "";
         if fraction.is_none()
@@ -190,7 +204,7 @@ impl Dataset {
             2.. if fraction > 0.0 => ((count as f64 * fraction).round() as usize).clamp(1, count - 1),
             _ => 0,
         };
-        let (frames, count) = (self.len(), scenes.len());
+        let (frames, count) = (self.ids.len(), scenes.len());
         if share(frames) == 0 {
             (self.clone(), self.take(0), "no frame is held out for validation".to_owned())
         } else if count == 1 {
@@ -199,7 +213,8 @@ impl Dataset {
             (self.select(training), self.select(validation), how + "; they resemble the others, and will score well")
         } else {
             scenes.sort_by_key(|scene| key.named(scene).bits());
-            scenes.truncate(share(count));
+            let drawn = scenes.partition_point(|scene| key.named(scene).bits() < bound(fraction));
+            scenes.truncate(if by_name { drawn.clamp(1, count - 1) } else { share(count) });
             scenes.sort_unstable();
             let (validation, training) = self.partition(|scene| scenes.binary_search(&scene).is_ok());
             let held = format!("{} of {count} held out ({})", scenes.len(), splits::some_of(&scenes));
@@ -209,7 +224,7 @@ impl Dataset {
 
     /// The first `count` frames, or all if there are fewer.
     pub fn take(&self, count: usize) -> Self {
-        self.select(&self.ids[..count.min(self.len())])
+        self.select(&self.ids[..count.min(self.ids.len())])
     }
 
     /// Loads the frames from position `start` on: shuffled by `order`, or else by scene and time.
@@ -223,14 +238,18 @@ impl Dataset {
         labels: bool,
         allowance: Allowance,
     ) -> Prefetch<Result<Frame, Skipped>> {
-        let mut ids = self.ids.to_vec();
+        let mut ids = self.lineup.ids(&self.ids).to_vec();
         if let Some(key) = order {
             key.rng().shuffle(&mut ids);
         }
         let (planner, loader) = (self.catalog.clone(), self.catalog.clone());
-        let job = move |id: u32| (id as usize, frame::scratch(&planner, id as usize, image_size, labels));
+        let lineup = self.lineup.clone();
+        let job = move |id: u32| match lineup.find(id) {
+            Ok(id) => (Ok(id as usize), frame::scratch(&planner, id as usize, image_size, labels)),
+            Err(lost) => (Err(lost), Bytes(0)),
+        };
         Prefetch::new(ids.into_iter().skip(start).map(job), allowance, move |id| {
-            frame::load(&loader, id, image_size, labels)
+            frame::load(&loader, id?, image_size, labels).map_err(|failure| roster::diagnosed(&loader, failure))
         })
     }
 
@@ -246,12 +265,12 @@ impl Dataset {
         self.catalog.accepted[id as usize].frame
     }
 
-    fn sample(&self, id: u32) -> &Sample {
+    pub(super) fn sample(&self, id: u32) -> &Sample {
         &self.catalog.index.samples[self.frame(id) as usize]
     }
 
     fn select(&self, ids: &[u32]) -> Self {
-        Self { catalog: self.catalog.clone(), ids: ids.into() }
+        Self { catalog: self.catalog.clone(), ids: ids.into(), lineup: Arc::default() }
     }
 
     /// The frames whose scene is chosen, and the others.

@@ -17,6 +17,7 @@ mod index;
 mod labels;
 mod layout;
 mod picture;
+mod roster;
 mod scan;
 mod scores;
 mod splits;

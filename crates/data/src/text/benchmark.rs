@@ -99,6 +99,11 @@ impl Benchmark {
         }
     }
 
+    /// As [`Corpus::verify`].
+    pub fn verify(&self) -> bool {
+        self.corpus().verify()
+    }
+
     fn corpus(&self) -> &Corpus {
         match self {
             Self::Pairs(Rows { corpus, .. }) | Self::Labelled(Rows { corpus, .. }) | Self::Text(corpus) => corpus,

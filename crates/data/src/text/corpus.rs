@@ -8,7 +8,7 @@ use super::{
     CorpusOptions, Sentence, index,
     notes::{Rooted, Roots},
     roles::Kind,
-    selection::{Selection, Side},
+    selection::{Rule, Selection},
     spool::{List, Spool},
     stream::Stream,
 };
@@ -17,10 +17,10 @@ use crate::{Bytes, Error, Key, Result, Skipped};
 /// The sentences of any number of files, indexed and ready to stream. Clones share the index.
 #[derive(Clone)]
 pub struct Corpus {
-    spool: Arc<Spool>,
+    pub(super) spool: Arc<Spool>,
     selection: Selection,
     /// The paths as they were named this time.
-    roots: Arc<Roots>,
+    pub(super) roots: Arc<Roots>,
     notes: Arc<[String]>,
 }
 
@@ -33,15 +33,18 @@ impl Corpus {
     }
 
     pub(super) fn of(paths: &[PathBuf], options: &CorpusOptions, kind: Kind) -> Result<Self> {
-        let roots = Arc::new(Roots::new(paths));
-        let spool = Arc::new(index::spool(&roots, options, kind)?);
+        let roots = Roots::new(paths);
+        Ok(Self::whole(index::spool(&roots, options, kind)?, roots))
+    }
+
+    pub(super) fn whole(spool: Spool, roots: Roots) -> Self {
         let notes = spool.summary.notes.iter().map(|note| roots.join(note)).collect();
-        Ok(Self { spool, selection: Selection::default(), roots, notes })
+        Self { spool: Arc::new(spool), selection: Selection::default(), roots: Arc::new(roots), notes }
     }
 
     /// The number of sentences.
     pub fn len(&self) -> u64 {
-        self.selection.rank(self.spool.summary.samples)
+        self.selection.rank(&self.spool, self.spool.blocks(List::Samples))
     }
 
     /// Whether there is no sentence, as may be after [`Self::hold_out`].
@@ -99,8 +102,18 @@ impl Corpus {
         let total = self.len();
         let wanted = ((total as f64 * fraction).round() as u64).max(u64::from(fraction > 0.0));
         let held = wanted.min(at_most).min(total.saturating_sub(1));
-        let side =
-            |is_held| Self { selection: self.selection.then(Side { total, held, key, is_held }), ..self.clone() };
+        self.sides(&Rule::Position { total, held, key })
+    }
+
+    /// As [`Self::hold_out`], but each sentence is held out with the chance `fraction`, drawn from `key` and its own
+    /// text. So copies stay together, and adding sentences moves no other across, unless a side would have been empty
+    /// and was given one.
+    pub fn hold_out_by_content(&self, fraction: f64, key: Key) -> Result<(Self, Self)> {
+        Ok(self.sides(&self.selection.by_content(&self.spool, fraction, key)?))
+    }
+
+    fn sides(&self, rule: &Rule) -> (Self, Self) {
+        let side = |is_held| Self { selection: self.selection.then(rule, is_held), ..self.clone() };
         (side(false), side(true))
     }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Goes up whenever the same files would give other samples, or the spool's layout changes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// The buffers for decoding, splitting and compressing.
 pub(super) const BUFFERS: Bytes = Bytes::mib(3);
 

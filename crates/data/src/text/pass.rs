@@ -87,7 +87,11 @@ impl Pass<'_, '_> {
         let style = Style::of_file(&head, self.options.split);
         let markup = filter.remark().into_iter().chain(markup::warning(&head));
         let mut splitter = Splitter::new(style);
-        let mut emit = |piece: Piece| self.sentence(&piece, || locate(piece.line));
+        self.writer.enter(self.roots, self.root, &locate(0))?;
+        let mut emit = |piece: Piece| {
+            self.writer.line = piece.line;
+            self.sentence(&piece, || locate(piece.line))
+        };
         while let Some((kept, used)) = filter.next(text.peek(LOOKAHEAD)?) {
             splitter.push(kept, &mut emit)?;
             text.consume(used);
@@ -132,7 +136,9 @@ impl Pass<'_, '_> {
         }
         // Hugging Face marks a row without a label by -1. In other files that is often a class.
         let no_label = if table.format() == Format::Parquet { "-1" } else { "" };
+        self.writer.enter(self.roots, self.root, &table.locate(0))?;
         while let Some(row) = table.next().transpose()? {
+            self.writer.line = row.line;
             let locate = || table.locate(row.line);
             match (&row.cells, roles) {
                 (Ok(cells), Roles::Text(column)) if !cells[column].is_empty() => {
@@ -188,7 +194,7 @@ impl Pass<'_, '_> {
     /// Writes a sample, or else why there is none.
     fn keep(&mut self, sample: Result<impl AsRef<str>, String>, locate: impl Fn() -> String) -> Result<()> {
         match sample {
-            Ok(sample) => self.writer.push(List::Samples, sample.as_ref()),
+            Ok(sample) => self.writer.push_sample(sample.as_ref()),
             Err(reason) => self.skip(locate(), reason),
         }
     }

@@ -1,8 +1,8 @@
 //! The cache file of a corpus: lines of text in compressed blocks that can be read alone.
 //!
 //! ```text
-//! blocks          each a u32 length and a zstd frame, of samples or of skips
-//! two tables      for samples, then skips: each block's offset and the number of its first line
+//! blocks          each a u32 length and a zstd frame, of one list
+//! three tables    for samples, skips and places: each block's offset and the number of its first line
 //! summary         JSON
 //! footer          the lengths of the tables and the summary, and their hash
 //! ```
@@ -44,11 +44,16 @@ pub(super) struct Summary {
     pub(super) reader: Bytes,
 }
 
-/// The two lists in a spool.
+/// The lists in a spool.
 #[derive(Clone, Copy)]
 pub(super) enum List {
     Samples,
     Skips,
+    Places,
+}
+
+impl List {
+    pub(super) const ALL: [Self; 3] = [Self::Samples, Self::Skips, Self::Places];
 }
 
 /// A block's offset in the file, and the number of its first line in its list.
@@ -66,7 +71,10 @@ pub(super) struct Writer<'a> {
     path: &'a Path,
     file: &'a mut File,
     offset: u64,
-    lists: [Draft; 2],
+    lists: [Draft; 3],
+    /// The line of its file that the next sample starts on, and that of the last one.
+    pub(super) line: u64,
+    pub(super) last_line: u64,
     compressor: Compressor<'static>,
     hash: Xxh3,
 }
@@ -75,7 +83,16 @@ impl<'a> Writer<'a> {
     pub(super) fn new(path: &'a Path, file: &'a mut File) -> Result<Self> {
         let mut compressor = Compressor::new(1).map_err(Error::io(path))?;
         compressor.include_checksum(true).map_err(Error::io(path))?;
-        Ok(Self { path, file, offset: 0, lists: Default::default(), compressor, hash: Xxh3::new() })
+        Ok(Self {
+            path,
+            file,
+            offset: 0,
+            lists: Default::default(),
+            line: 0,
+            last_line: 0,
+            compressor,
+            hash: Xxh3::new(),
+        })
     }
 
     pub(super) fn len(&self, list: List) -> u64 {
@@ -96,14 +113,14 @@ impl<'a> Writer<'a> {
 
     /// Completes the file, and `summary` with the counts and the fingerprint.
     pub(super) fn finish(mut self, summary: Summary) -> io::Result<()> {
-        self.close_block(List::Samples)?;
-        self.close_block(List::Skips)?;
+        List::ALL.into_iter().try_for_each(|list| self.close_block(list))?;
         let fingerprint = format!("{:032x}", self.hash.digest128());
         let summary =
             Summary { fingerprint, samples: self.len(List::Samples), skips: self.len(List::Skips), ..summary };
         let summary = serde_json::to_vec(&summary)?;
-        let parts = [cast_slice(&self.lists[0].table), cast_slice(&self.lists[1].table), &summary[..]];
-        let footer = [parts[0].len() as u64, parts[1].len() as u64, parts[2].len() as u64, hash(parts)];
+        let [samples, skips, places] = self.lists.each_ref().map(|list| cast_slice(&list.table));
+        let parts = [samples, skips, places, &summary[..]];
+        let footer: Vec<u64> = parts.iter().map(|part| part.len() as u64).chain([hash(parts)]).collect();
         parts.into_iter().chain([cast_slice(&footer)]).try_for_each(|part| self.file.write_all(part))
     }
 
@@ -126,7 +143,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn hash(parts: [&[u8]; 3]) -> u64 {
+fn hash(parts: [&[u8]; 4]) -> u64 {
     let mut hash = Xxh3::new();
     parts.iter().for_each(|part| hash.update(part));
     hash.digest()
@@ -136,23 +153,23 @@ fn hash(parts: [&[u8]; 3]) -> u64 {
 pub(super) struct Spool {
     pub(super) path: PathBuf,
     pub(super) summary: Summary,
-    tables: [Vec<Entry>; 2],
+    tables: [Vec<Entry>; 3],
     reader: Mutex<(File, Decompressor<'static>)>,
 }
 
 impl Spool {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
-        let mut footer = [0u64; 4];
+        let mut footer = [0u64; 5];
         let end = file.seek(SeekFrom::End(-(size_of_val(&footer) as i64)))?;
         file.read_exact(cast_slice_mut(&mut footer))?;
-        let start = footer[..3].iter().try_fold(end, |end, &length| end.checked_sub(length));
+        let start = footer[..4].iter().try_fold(end, |end, &length| end.checked_sub(length));
         file.seek(SeekFrom::Start(start.ok_or(io::ErrorKind::InvalidData)?))?;
-        let mut tables = [0, 1].map(|list| vec![[0; 2]; footer[list] as usize / size_of::<Entry>()]);
-        let mut summary = vec![0; footer[2] as usize];
+        let mut tables = [0, 1, 2].map(|list| vec![[0; 2]; footer[list] as usize / size_of::<Entry>()]);
+        let mut summary = vec![0; footer[3] as usize];
         tables.iter_mut().try_for_each(|table| file.read_exact(cast_slice_mut(table)))?;
         file.read_exact(&mut summary)?;
-        if hash([cast_slice(&tables[0]), cast_slice(&tables[1]), &summary]) != footer[3] {
+        if hash([cast_slice(&tables[0]), cast_slice(&tables[1]), cast_slice(&tables[2]), &summary]) != footer[4] {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let summary = serde_json::from_slice(&summary)?;
@@ -171,7 +188,7 @@ impl Spool {
 
     /// The memory of the tables.
     pub(super) fn index_bytes(&self) -> Bytes {
-        Bytes(size_of::<Entry>() as u64) * (self.blocks(List::Samples) + self.blocks(List::Skips))
+        Bytes(size_of::<Entry>() as u64) * self.tables.iter().map(Vec::len).sum::<usize>()
     }
 
     /// The lines of `block`, each ended by `\n`.

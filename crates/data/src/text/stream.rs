@@ -74,8 +74,7 @@ impl Stream {
         self.text.clear();
         for &block in window {
             let lines = self.spool.read(List::Samples, block as usize)?;
-            let all = self.spool.ids(block as usize).zip(lines.split_terminator('\n'));
-            for (id, line) in all.filter(|(id, _)| self.selection.contains(*id)) {
+            for (id, line) in self.selection.of(&self.spool, block as usize, &lines) {
                 let start = self.text.len() as u32;
                 self.text.push_str(line);
                 self.slots.push((id, start..self.text.len() as u32));
@@ -91,8 +90,7 @@ impl Stream {
 }
 
 fn count(spool: &Spool, selection: &Selection, block: u32) -> u64 {
-    let ids = spool.ids(block as usize);
-    selection.rank(ids.end) - selection.rank(ids.start)
+    selection.rank(spool, block as usize + 1) - selection.rank(spool, block as usize)
 }
 
 impl Iterator for Stream {

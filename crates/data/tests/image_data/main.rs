@@ -3,6 +3,7 @@
 mod decoding;
 mod folders;
 mod heap;
+mod held_out;
 mod label_files;
 mod memory;
 mod real_data;

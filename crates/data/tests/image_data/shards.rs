@@ -13,7 +13,7 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::{
     heap::peak_of,
-    scene::{Scene, allowance, assert_skipped, centred, contents, shade},
+    scene::{CACHE, Scene, allowance, assert_skipped, centred, contents, shade},
 };
 
 const FEATURES: &str =
@@ -39,6 +39,23 @@ fn hugging_face(rows: &[(Option<Vec<u8>>, i64)]) -> Vec<u8> {
 
 fn shades(rows: &[(u8, i64)]) -> Vec<u8> {
     hugging_face(&rows.iter().map(|&(level, label)| (Some(shade(level)), label)).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_damaged_copy_in_the_cache_is_made_again() {
+    let scene = Scene::with(&[]);
+    scene.write("data/train-0.parquet", shades(&[(201, 0), (202, 1)]));
+    let expected = contents(&scene.open("").unwrap());
+    let pictures = [shade(201), shade(202)].concat();
+    let mut entries = fs::read_dir(CACHE.join("images")).unwrap().flatten().map(|entry| entry.path());
+    let spool = entries.find(|path| fs::read(path).is_ok_and(|bytes| bytes == pictures)).unwrap();
+
+    fs::write(&spool, [shade(202), shade(201)].concat()).unwrap();
+    assert_eq!(contents(&scene.open("").unwrap()), expected);
+    for emptied in [spool.with_extension("rows"), spool] {
+        fs::write(emptied, "").unwrap();
+    }
+    assert_eq!(contents(&scene.open("").unwrap()), expected);
 }
 
 #[test]

@@ -50,6 +50,20 @@ fn scenes_are_held_out_whole_and_by_the_key() {
 }
 
 #[test]
+fn adding_scenes_moves_none_across_a_split_by_name() {
+    let dataset = Street::new(12, 1).open();
+    let held_out = |scenes: usize| dataset.take(scenes).split_by_name(Some(0.4), Key::new(1)).1;
+    let all = held_out(12);
+    assert!((2..=8).contains(&all.len()), "{:?}", all.scenes());
+    for count in 6..12 {
+        let earlier = all.scenes().into_iter().filter(|scene| dataset.scenes()[..count].contains(scene));
+        assert_eq!(held_out(count).scenes(), earlier.collect::<Vec<_>>());
+    }
+    let sides = [0.0, 1e-9, 1.0].map(|fraction| dataset.split_by_name(Some(fraction), Key::new(1)).1.len());
+    assert_eq!(sides, [0, 1, 11]);
+}
+
+#[test]
 fn scenes_are_chosen_by_name_or_by_split() {
     let street = Street::new(3, 1);
     let dataset = named(&street, &["scene-0001", "scene-0003", "yard"]);

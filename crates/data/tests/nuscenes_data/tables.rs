@@ -160,6 +160,26 @@ fn the_cache_is_used_mended_and_kept_out_of_the_data() {
 }
 
 #[test]
+fn an_index_with_a_changed_byte_is_made_again() {
+    alone(|cache| {
+        let street = Street::new(1, 1);
+        street.open();
+        for (file, _) in files(cache) {
+            let sound = fs::read(&file).unwrap();
+            // Without its mark, a file is taken for one that has no checksum. Its content is then still sound.
+            let mark = sound.windows(8).position(|bytes| bytes == b"lowburn1").unwrap();
+            for place in (0..sound.len()).step_by(sound.len() / 10).filter(|place| !(mark..mark + 8).contains(place)) {
+                let mut damaged = sound.clone();
+                damaged[place] ^= 1;
+                fs::write(&file, damaged).unwrap();
+                street.open();
+                assert!(fs::read(&file).unwrap() == sound, "byte {place} of {}", file.display());
+            }
+        }
+    });
+}
+
+#[test]
 fn no_change_to_a_table_or_a_scan_panics() {
     let street = Street::new(1, 2);
     let scans = [0, 1].map(|frame| street.file("LIDAR_TOP", frame));

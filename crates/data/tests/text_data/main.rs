@@ -4,6 +4,7 @@ mod archives;
 mod encodings;
 mod evaluation;
 mod fuzz;
+mod held_out;
 mod json;
 mod markup;
 mod noise;

@@ -109,7 +109,7 @@ pub(super) fn write<R: Record>(
         .set_statistics_enabled(EnabledStatistics::None)
         .set_column_statistics_enabled(FRAME.into(), EnabledStatistics::Chunk);
     cache::publish(path, |file| {
-        let writer = ArrowWriter::try_new(file, batch(&[])?.schema(), Some(properties.build()));
+        let writer = ArrowWriter::try_new(&mut *file, batch(&[])?.schema(), Some(properties.build()));
         let mut writer = writer.map_err(|cause| failed(&cause))?;
         fill(&mut |rows| {
             for group in rows.chunks(GROUP_ROWS) {
@@ -117,7 +117,8 @@ pub(super) fn write<R: Record>(
             }
             Ok(())
         })?;
-        writer.close().map(drop).map_err(|cause| failed(&cause))
+        writer.close().map_err(|cause| failed(&cause))?;
+        super::seal::insert(file).map_err(|cause| failed(&cause))
     })
 }
 

@@ -6,6 +6,7 @@ mod build;
 mod columns;
 mod json;
 mod records;
+mod seal;
 
 use std::{
     fs,
@@ -66,6 +67,7 @@ impl Index {
             ["samples", "mounts", "readings", "boxes"].map(|part| stem.with_extension(format!("{part}.parquet")));
 
         let cached = || {
+            [&samples, &mounts, &readings, &boxes].iter().all(|part| seal::holds(part)).then_some(())?;
             columns::count(&boxes)?;
             let parts = (load(&samples)?, load(&mounts)?, load::<Reading>(&readings)?);
             parts.2.is_sorted_by_key(|reading| reading.frame).then_some(parts)
@@ -120,6 +122,11 @@ impl Index {
 
     pub fn sensor_to_global(&self, reading: usize) -> Transform<Sensor, Global> {
         self.sensor_to_ego(reading).then(self.ego_to_global(reading))
+    }
+
+    /// Whether the boxes are still in the cache, and sound.
+    pub fn has_its_boxes(&self) -> bool {
+        seal::holds(&self.boxes)
     }
 
     /// The boxes of each of `frames`.

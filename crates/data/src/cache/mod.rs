@@ -1,16 +1,26 @@
 //! Where indexes and other derived files are kept, so that data folders may be read-only.
 
+mod drafts;
+#[cfg(any(feature = "image", feature = "nuscenes"))]
+mod seal;
+
 use std::{
     env, fs,
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
 
+#[cfg(feature = "nuscenes")]
+pub(crate) use seal::checksum;
+#[cfg(feature = "image")]
+pub(crate) use seal::{is_sealed, seal};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Error, Result};
 
 /// The cache folder for one kind of file, made if need be: under `LOWBURN_CACHE`, else the user's cache folder.
+///
+/// The drafts that dead processes left in it are removed.
 pub fn folder(kind: &str) -> Result<PathBuf> {
     let root = match env::var_os("LOWBURN_CACHE") {
         Some(root) if !root.is_empty() => PathBuf::from(root),
@@ -21,6 +31,7 @@ pub fn folder(kind: &str) -> Result<PathBuf> {
         let cause = format!("cannot make the cache folder ({cause})");
         Error::invalid(&folder, cause, "set LOWBURN_CACHE to a folder that you can write to")
     })?;
+    drafts::clear_once(&folder);
     Ok(folder)
 }
 
@@ -54,7 +65,7 @@ impl Stamp {
 /// Writes `path` so that other processes see all of it or none of it.
 pub(crate) fn publish<T>(path: &Path, write: impl FnOnce(&mut fs::File) -> Result<T>) -> Result<T> {
     let folder = path.parent().unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(folder).map_err(Error::io(folder))?;
+    let mut draft = drafts::begin(folder).map_err(Error::io(folder))?;
     let value = write(draft.as_file_mut())?;
     draft.as_file().sync_all().map_err(Error::io(path))?;
     draft.persist(path).map_err(|failure| Error::io(path)(failure.error))?;
