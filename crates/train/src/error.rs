@@ -26,6 +26,21 @@ pub enum Error {
     /// A sample was skipped, and the settings are strict.
     #[error("{}: {}; mend or remove it, or leave out --strict to skip it", .0.source, .0.reason)]
     Strict(Skipped),
+    /// Samples that could be read before are failing in numbers. No step was applied without them.
+    #[error(
+        "the data has gone away: {count} of {of} samples can no longer be read, such as {} ({}); check that its drive \
+         is connected and that nothing was moved or deleted, then go on",
+        example.source,
+        example.reason
+    )]
+    DataGone {
+        /// How many failed.
+        count: u64,
+        /// Among how many. That may be only a draw from the data.
+        of: u64,
+        /// One of them.
+        example: Skipped,
+    },
     /// A step gave numbers that are not finite. It was not applied.
     #[error(
         "training diverged at step {step}: the {what} is not finite. Nothing from that step on was saved, and any \

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::{Outline, Plan, Settings, system};
 
-/// Two checkpoints are kept while the next is written, and the old model while the new one is.
-const CHECKPOINTS_AT_ONCE: usize = 3;
+/// One checkpoint is kept while the next is written, and the old model while the new one is.
+const CHECKPOINTS_AT_ONCE: usize = 2;
 const MODELS_AT_ONCE: usize = 2;
 /// A step's line in `metrics.jsonl` and its record for TensorBoard.
 const LOGGED_IN_A_STEP: u64 = 400;
@@ -31,7 +31,8 @@ impl Outlook {
         let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64).max(1);
         let steps = settings.steps(steps_per_epoch);
         let model = plan.breakdown.weights + plan.offloaded.weights;
-        let checkpoint = model + plan.breakdown.optimizer + plan.offloaded.optimizer;
+        // It may hold a copy of the best model beside its own weights.
+        let checkpoint = model * 2 + plan.breakdown.optimizer + plan.offloaded.optimizer;
         let logs = Bytes(steps.saturating_mul(LOGGED_IN_A_STEP));
         let disk_bytes = checkpoint * CHECKPOINTS_AT_ONCE + model * MODELS_AT_ONCE + logs + OTHER_FILES;
         let run_written_bytes = plan.spill_written_bytes.map(|step| Bytes(step.0.saturating_mul(steps)));

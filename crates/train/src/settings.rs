@@ -35,6 +35,8 @@ pub struct Settings {
     pub epochs: Option<u64>,
     /// Stop after this many steps.
     pub max_steps: Option<u64>,
+    /// Stop once the main validation score has not improved for this many epochs.
+    pub patience: Option<u64>,
     /// The update rule.
     pub optimizer: OptimizerKind,
     /// The peak learning rate.
@@ -67,6 +69,7 @@ impl Default for Settings {
             batch_size: 32,
             epochs: None,
             max_steps: None,
+            patience: None,
             optimizer: OptimizerKind::AdamW,
             lr: 1e-3,
             schedule: Schedule::Cosine,
@@ -111,6 +114,7 @@ impl Settings {
             ("threads", self.threads.map(|threads| threads as u64), 1, MOST_THREADS as u64),
             ("epochs", self.epochs, 1, MOST_COUNT),
             ("max-steps", self.max_steps, 1, MOST_COUNT),
+            ("patience", self.patience, 1, MOST_COUNT),
             ("checkpoint-every", self.checkpoint_every, 1, MOST_COUNT),
             ("warmup", Some(self.warmup), 0, MOST_COUNT),
             ("seed", Some(self.seed), 0, MOST_COUNT),

@@ -1,6 +1,7 @@
 //! The one trait that the trainer serves.
 
 use std::{
+    cell::Cell,
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
     time::Instant,
@@ -12,9 +13,10 @@ use lowburn_models::{Cost, Kernels, Params, Stage, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, console::Console, plan, progress::Progress};
+use crate::{Error, Result, console::Console, plan, progress::Progress, training::is_few};
 
 /// An epoch's samples, one item for each. A sample that fails keeps its slot as `Ok(Err(_))`; `Err(_)` ends the run.
+/// So do more than a few that are [`Skipped::gone`], in a way that it can be resumed.
 pub type Samples<'a, S> = Box<dyn Iterator<Item = Result<Result<S, Skipped>>> + 'a>;
 
 /// A model, its data and its loss.
@@ -68,6 +70,11 @@ pub trait Task: Sync {
     /// The samples that indexing left out.
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
         Box::new(std::iter::empty())
+    }
+
+    /// Writes what the task keeps in the run's `folder`, such as a list of its samples, each time a run starts there.
+    fn record(&self, _folder: &Path) -> Result<()> {
+        Ok(())
     }
 
     /// Gives the parameters their first values. A resumed run does not call it.
@@ -130,6 +137,11 @@ pub struct Outline {
     pub advice: Vec<String>,
     /// Whether to score the model before training too, and to warn if training makes it worse.
     pub scores_first: bool,
+    /// Whether the model that is scored first is worth keeping, should no later one beat it. One with random weights or
+    /// a new head is not.
+    pub start_competes: bool,
+    /// The samples that have gone or come since a resumed run began.
+    pub(crate) left_out: Vec<Skipped>,
 }
 
 impl Outline {
@@ -150,6 +162,8 @@ impl Outline {
             fingerprint: samples.to_string(),
             advice: Vec::new(),
             scores_first: false,
+            start_competes: false,
+            left_out: Vec::new(),
         }
     }
 }
@@ -186,7 +200,7 @@ pub struct Inference<'a> {
 
 impl Inference<'_> {
     /// Hands `samples`, of which there are `total` if that is known, to `run` a batch at a time. It shows progress,
-    /// records the samples that fail, and stops when the user interrupts.
+    /// records the samples that fail, and stops when the user interrupts or the data goes away.
     pub fn in_batches<S>(
         &self,
         mut samples: Samples<S>,
@@ -194,7 +208,15 @@ impl Inference<'_> {
         mut run: impl FnMut(Vec<S>) -> Result<()>,
     ) -> Result<()> {
         let (mut done, began) = (0, Instant::now());
-        while let Some(batch) = next_batch(&mut samples, self.batch_size, self.skip)? {
+        let (gone, all) = (Cell::new(0), total.unwrap_or(u64::MAX));
+        let skip = |failure: Skipped| {
+            gone.update(|count| count + u64::from(failure.is_gone()));
+            match is_few(gone.get(), all) {
+                true => (self.skip)(failure),
+                false => Err(Error::DataGone { count: gone.get(), of: all, example: failure }),
+            }
+        };
+        while let Some(batch) = next_batch(&mut samples, self.batch_size, &skip)? {
             if self.interrupt.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }

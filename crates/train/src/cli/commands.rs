@@ -1,6 +1,9 @@
 //! Runs any command for any task, and holds `train` itself.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{Verb, advice::advise, check, eval, interrupt, layer::Layer, plan, predict, print, request::Request};
 use crate::{
@@ -54,17 +57,28 @@ pub(super) fn infer<T: Recipe, R: Send>(
 }
 
 fn train<T: Recipe>(request: &mut Request<T>) -> Result<()> {
-    Folder::check(&request.out, request.opening)?;
+    if !request.is_unnamed {
+        Folder::check(&request.out, request.opening)?;
+    }
     let (mut trainer, task) = open(request, Purpose::Train)?;
     trainer.task_settings = request.task_settings()?;
+    if request.is_unnamed {
+        request.reserve_folder()?;
+    }
     let out = &request.out;
-    let summary = trainer.run(&task, out, request.opening)?;
+    let summary = trainer.run(&task, out, request.opening).inspect_err(|_| {
+        if request.is_unnamed {
+            // A job that was refused has left its folder empty. No other folder can be removed like this.
+            _ = fs::remove_dir(out).and_then(|()| fs::remove_dir(out.with_file_name("")));
+        }
+    })?;
     // The model is saved by now, so a page that cannot be written does not fail the run.
     let reported = trainer.within(|| write_report(&task, &summary, out));
     let reported = reported.inspect_err(|cause| note(format!("warning: there is no report: {cause}"))).is_ok();
     if !summary.finished {
         note(format!("Saved. To go on: lowburn train {} --resume --out \"{}\"", T::NAME, out.display()));
     }
+    let remarks = remarks(&summary, out);
     let Summary { samples_seen, steps, seconds, memory, eval, eval_before, warnings, .. } = summary.completed()?;
     print(format!("Trained on {samples_seen} {} in {steps} steps and {}", task.outline().unit, clock(seconds)))?;
     print(format!(
@@ -75,10 +89,21 @@ fn train<T: Recipe>(request: &mut Request<T>) -> Result<()> {
         scores.map_or(Ok(()), |scores| print(format!("{label}: {scores}")))?;
     }
     warnings.iter().try_for_each(|warning| print(format!("Warning: {warning}")))?;
+    remarks.iter().try_for_each(print)?;
     if reported {
         print(format!("Report: {}", out.join(REPORT).display()))?;
     }
     print(format!("Model: {}", out.join("model").display()))
+}
+
+/// Why the run ended early, and where the last weights are if `model/` holds others.
+fn remarks(summary: &Summary, out: &Path) -> Vec<String> {
+    let lines = [
+        (summary.stopped_early, "Stopped early: the score had stopped improving (--patience)".into()),
+        (summary.kept_start, "Kept the starting model: no trained one scored better".into()),
+        (summary.model_step < summary.steps, format!("Last weights: {}", out.join(&summary.last_model).display())),
+    ];
+    lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect()
 }
 
 fn write_report<T: Recipe>(task: &T, summary: &Summary, folder: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use lowburn_data::Bytes;
 use lowburn_models::{DeviceChoice, Precision};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use crate::{OptimizerKind, Schedule, Settings};
+use crate::{OptimizerKind, Schedule, Settings, tasks::ValBy};
 
 /// The flags of every command that runs a model.
 #[derive(Args)]
@@ -56,6 +56,9 @@ pub(super) struct TrainFlags {
     /// Stop after this many steps; without --epochs, run as many epochs as that takes
     #[arg(long, value_name = "N")]
     max_steps: Option<u64>,
+    /// Stop once the validation score has not improved for this many epochs
+    #[arg(long, value_name = "EPOCHS")]
+    patience: Option<u64>,
     /// The update rule; SGD has momentum 0.9
     #[arg(long, value_parser = one_of::<OptimizerKind>(&["adamw", "sgd"]), ignore_case = true)]
     optimizer: Option<OptimizerKind>,
@@ -83,6 +86,12 @@ pub(super) struct TrainFlags {
     /// The share of the training data to hold out, where there is no validation data
     #[arg(long, value_name = "F", value_parser = fraction, allow_negative_numbers = true)]
     pub(super) val_fraction: Option<f64>,
+    /// Draws other samples to hold out [default: that of the run in --model, else 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64))]
+    pub(super) val_seed: Option<u64>,
+    /// What decides if a sample is held out; by position the share is exact, but new data redraws it [default: content]
+    #[arg(long, value_parser = one_of::<ValBy>(&["content", "position"]), ignore_case = true)]
+    pub(super) val_by: Option<ValBy>,
     /// Score nothing, and hold nothing out
     #[arg(long)]
     pub(super) no_eval: bool,
@@ -111,6 +120,7 @@ pub(super) fn settings(run: &RunFlags, train: &TrainFlags) -> Settings {
         batch_size: run.batch_size.unwrap_or(defaults.batch_size),
         epochs: train.epochs,
         max_steps: train.max_steps,
+        patience: train.patience,
         optimizer: train.optimizer.unwrap_or(defaults.optimizer),
         lr: train.lr.unwrap_or(defaults.lr),
         schedule: train.schedule.unwrap_or(defaults.schedule),

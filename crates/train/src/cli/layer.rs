@@ -18,6 +18,9 @@ pub(super) struct Layer(BTreeMap<String, Vec<OsString>>);
 const LENGTH: [&str; 2] = ["epochs", "max_steps"];
 /// Flags that say how a command answers, and are no setting of the job.
 const OF_THE_VERB: [&str; 3] = ["json", "time", "top_k"];
+/// Keys that every run's `config.toml` has, and that a file written by hand is unlikely to have all of.
+const RECORDED: [&str; 11] =
+    ["clip", "device", "lr", "memory", "no_eval", "optimizer", "schedule", "seed", "strict", "threads", "warmup"];
 
 impl Layer {
     pub(super) fn of(defaults: Defaults) -> Self {
@@ -40,7 +43,11 @@ impl Layer {
     /// Reads a TOML file whose keys are flags of `command`, with `-` or `_` and in any letter case.
     pub(super) fn read(path: &Path, command: &Command) -> Result<Self> {
         let wrong = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
-        let layer = Self::from_toml(&lowburn_data::read_text(path)?, command).map_err(wrong)?;
+        let mut layer = Self::from_toml(&lowburn_data::read_text(path)?, command).map_err(wrong)?;
+        // Release 0.1 had no other way to hold out, and its runs must resume and repeat with their own split.
+        if RECORDED.iter().all(|name| layer.has(name)) && !layer.has("val_by") {
+            layer.set("val_by", "position");
+        }
         layer.parse(command).map_err(|cause| wrong(cause.to_string()))?;
         Ok(layer)
     }

@@ -1,7 +1,7 @@
 //! From what was typed to what was meant: flags over a config file, over a resumed run's settings, over defaults.
 
 use std::{
-    fs,
+    fs, io,
     path::{self, Path, PathBuf},
 };
 
@@ -30,6 +30,8 @@ pub(super) struct Request<T: Recipe> {
     pub(super) opening: Opening,
     /// The flags that it was made from.
     pub(super) typed: Layer,
+    /// Whether `out` is only the next free name, which another run may take first.
+    pub(super) is_unnamed: bool,
 }
 
 /// The task's subcommand, with its defaults in the help.
@@ -56,6 +58,7 @@ impl<T: Recipe> Request<T> {
             given = given.over(Layer::read(&path, &command)?);
         }
         let TrainFlags { out, resume, .. } = parse(&given, &command)?;
+        let is_unnamed = out.is_none() && !resume;
         let out = out.unwrap_or_else(|| default_folder(T::NAME, resume));
         if resume && out.join(CONFIG).is_file() {
             let saved = Layer::read(&out.join(CONFIG), &command).map_err(|cause| match cause {
@@ -99,12 +102,28 @@ impl<T: Recipe> Request<T> {
             model: train.model.expect("every task has a default model"),
             val: super::patterns::expand(train.val)?,
             val_fraction: train.val_fraction,
+            val_seed: train.val_seed,
+            val_by: train.val_by.unwrap_or_default(),
+            resumed: (resume && out.join(CONFIG).is_file()).then(|| out.clone()),
             no_eval: train.no_eval,
             max_samples: run.max_samples,
             options: parse(&all, &command)?,
             split_key: Key::new(settings.seed).named("split"),
         };
-        Ok(Self { typed, settings, job, out, opening: if resume { Opening::Resume } else { Opening::New } })
+        Ok(Self { typed, settings, job, out, opening: if resume { Opening::Resume } else { Opening::New }, is_unnamed })
+    }
+
+    /// Makes the next free `runs/TASK-N` and takes it as `out`. Only one of the runs that try a name can make it.
+    pub(super) fn reserve_folder(&mut self) -> Result<()> {
+        fs::create_dir_all(RUNS).map_err(FileError::io(RUNS))?;
+        loop {
+            self.out = default_folder(T::NAME, false);
+            match fs::create_dir(&self.out) {
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::AlreadyExists && default_folder(T::NAME, false) != self.out => {}
+                made => return Ok(made.map_err(FileError::io(&self.out))?),
+            }
+        }
     }
 
     /// The job's part of `config.toml`. Paths are made absolute, so that the file works from any folder.
@@ -171,7 +190,8 @@ fn example<T: Recipe>() -> Result<PathBuf> {
     let examples = lowburn_data::cache_folder("examples")?;
     let folder = examples.join(format!("{}-{}", T::NAME, env!("CARGO_PKG_VERSION")));
     if !folder.is_dir() {
-        let draft = tempfile::tempdir_in(&examples).map_err(FileError::io(&examples))?;
+        let draft =
+            tempfile::Builder::new().prefix(".draft").tempdir_in(&examples).map_err(FileError::io(&examples))?;
         T::generate(draft.path())?;
         // Another process may have been quicker, with the same files.
         if let (Err(cause), false) = (crate::system::rename(draft.path(), &folder), folder.is_dir()) {

@@ -28,6 +28,9 @@ const OVERRULED: &[(&str, &str)] = &[
     ("val_scenes", "no_eval"),
     ("val_fraction", "no_eval"),
     ("val_fraction", "val"),
+    ("val_seed", "no_eval"),
+    ("val_seed", "val"),
+    ("val_seed", "val_scenes"),
     ("val_fraction", "val_scenes"),
 ];
 

@@ -1,9 +1,7 @@
 //! Checkpoints: `checkpoint/step-N/`, each written aside and renamed into place, with a checksum for every file.
 
 use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -14,30 +12,43 @@ use lowburn_models::{
     weights::{self, WeightsFile},
 };
 
-use super::{State, read_versioned, remove, replace_folder, settle_folder, write_json};
-use crate::{Result, console::Console};
+use super::{
+    State,
+    checksums::{self, Checksums},
+    model::{self, MODEL},
+    read_versioned, remove, replace_folder, settle_folder, write_json,
+};
+use crate::{Result, console::Console, system};
 
 const STATE: &str = "state.json";
 const TENSORS: [&str; 2] = ["weights.safetensors", "optimizer.safetensors"];
 const CHECKSUMS: &str = "checksums.json";
-/// The newest, and one to fall back on.
-const KEPT: usize = 2;
 
 /// A run's `checkpoint` folder.
 pub(crate) struct Checkpoints(pub(super) PathBuf);
 
 impl Checkpoints {
-    pub(crate) fn save(&self, state: &State, weights: &Params, optimizer: &Params) -> Result<()> {
+    /// Only the checkpoint of the step `fallback`, which must be sound, is kept beside the new one. The others go
+    /// first, so the disk never holds more than two.
+    pub(crate) fn save(
+        &self,
+        state: &State,
+        weights: &Params,
+        optimizer: &Params,
+        fallback: Option<u64>,
+    ) -> Result<()> {
+        let others = self.steps()?.into_iter().filter(|&step| Some(step) != fallback);
+        others.map(|step| self.folder(step)).try_for_each(|folder| discard(&folder))?;
         replace_folder(&self.folder(state.step), |folder| {
             for (name, params) in TENSORS.iter().zip([weights, optimizer]) {
                 weights::save(&folder.join(name), params.iter())?;
             }
             write_json(&folder.join(STATE), state)?;
-            write_json(&folder.join(CHECKSUMS), &checksums(folder).map_err(FileError::io(folder))?)
-        })?;
-        // Any that are newer than this one were found damaged when the run resumed.
-        let (newer, older): (Vec<u64>, Vec<u64>) = self.steps()?.into_iter().partition(|&step| step > state.step);
-        newer.iter().chain(older.iter().skip(KEPT)).try_for_each(|&step| remove(&self.folder(step)))
+            write_json(&folder.join(CHECKSUMS), &checksums::of_folder(folder).map_err(FileError::io(folder))?)?;
+            let earlier_best = state.best.iter().filter(|best| best.step < state.step);
+            let mut files = earlier_best.flat_map(|best| &best.files);
+            files.try_for_each(|files| model::copy(&self.0.with_file_name(MODEL), &folder.join(MODEL), files))
+        })
     }
 
     /// Loads the newest checkpoint that is intact. `None` if none was ever saved.
@@ -48,9 +59,9 @@ impl Checkpoints {
         device: &Device,
         console: &Console,
     ) -> Result<Option<State>> {
-        let steps = self.steps()?;
-        for folder in steps.iter().map(|&step| self.folder(step)) {
-            if let Err(cause) = verify(&folder) {
+        let folders = self.folders()?;
+        for folder in &folders {
+            if let Err(cause) = verify(folder) {
                 console.note(format!("warning: the checkpoint {} is damaged ({cause})", folder.display()));
                 continue;
             }
@@ -61,11 +72,16 @@ impl Checkpoints {
             }
             return Ok(Some(state));
         }
-        if steps.is_empty() {
+        if folders.is_empty() {
             return Ok(None);
         }
         let remedy = "restore one from a copy, or delete this folder to resume from the first step";
         Err(FileError::invalid(&self.0, "every checkpoint is damaged", remedy).into())
+    }
+
+    /// The checkpoints, newest first.
+    pub(super) fn folders(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.steps()?.into_iter().map(|step| self.folder(step)).collect())
     }
 
     fn folder(&self, step: u64) -> PathBuf {
@@ -88,19 +104,17 @@ impl Checkpoints {
     }
 }
 
-fn checksums(folder: &Path) -> io::Result<BTreeMap<String, u32>> {
-    let checksum = |name: &str| {
-        let mut sum = crc32c::Crc32cWriter::new(io::sink());
-        io::copy(&mut io::BufReader::with_capacity(1 << 18, File::open(folder.join(name))?), &mut sum)?;
-        Ok((name.to_owned(), sum.crc32c()))
-    };
-    TENSORS.into_iter().chain([STATE]).map(checksum).collect()
+/// Renames it first, so that a kill leaves a draft to clear away and not half a checkpoint.
+fn discard(folder: &Path) -> Result<()> {
+    let draft = folder.with_extension("new");
+    system::rename(folder, &draft).map_err(FileError::io(folder))?;
+    remove(&draft)
 }
 
 fn verify(folder: &Path) -> io::Result<()> {
-    let expected: BTreeMap<String, u32> = serde_json::from_slice(&fs::read(folder.join(CHECKSUMS))?)?;
-    match checksums(folder)?.into_iter().find(|(name, sum)| expected.get(name) != Some(sum)) {
-        Some((name, _)) => Err(io::Error::other(format!("{name} does not match its checksum"))),
-        None => Ok(()),
+    let expected: Checksums = serde_json::from_slice(&fs::read(folder.join(CHECKSUMS))?)?;
+    match TENSORS.into_iter().chain([STATE]).find(|&name| !expected.contains_key(name)) {
+        Some(name) => Err(io::Error::other(format!("{name} has no checksum"))),
+        None => checksums::verify(folder, &expected),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::{
     borrow::Cow,
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
@@ -23,6 +23,8 @@ pub(crate) const SKIPPED: &str = "skipped.csv";
 pub(super) const EVENTS: &str = "events.out.tfevents.lowburn";
 /// The most skipped samples that are named on standard error. All are in `skipped.csv`.
 const MENTIONED: usize = 10;
+/// The most failed samples that are remembered. It is above the number that may go away before a run stops.
+const REMEMBERED: usize = 1 << 14;
 
 /// One step's line of `metrics.jsonl`. A step whose samples all failed has no loss.
 #[derive(Serialize)]
@@ -40,7 +42,7 @@ pub(crate) struct StepLine {
 }
 
 /// How far the logs had come at a checkpoint.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Marks {
     metrics_bytes: u64,
     skipped_bytes: u64,
@@ -102,15 +104,22 @@ impl<'a> Logs<'a> {
         self.metrics.append_json(&json!({ "step": step, "epoch": epoch, "samples": samples, "eval": scores.values }))
     }
 
-    /// Records a sample that failed after indexing.
-    pub(crate) fn skip(&self, skipped: Skipped) -> Result<()> {
+    /// Records a sample that failed after indexing. Once too many have for each to be remembered, only those of the
+    /// first pass over the data are listed, since a later pass would repeat them.
+    pub(crate) fn skip(&self, skipped: Skipped, is_first_pass: bool) -> Result<()> {
         if self.trainer.settings.strict {
             return Err(Error::Strict(skipped));
         }
-        // A resumed run has the absolute paths of its `config.toml`.
-        let source = std::path::absolute(&skipped.source).unwrap_or_default();
-        let new = self.marks.borrow_mut().failed.insert(Key::new(0).named(&source.to_string_lossy()).bits());
-        if new { self.list(&skipped) } else { Ok(()) }
+        let is_new = match &mut self.marks.borrow_mut().failed {
+            failed if failed.len() < REMEMBERED => failed.insert(hash(&skipped)),
+            failed => is_first_pass && !failed.contains(&hash(&skipped)),
+        };
+        if is_new { self.list(&skipped) } else { Ok(()) }
+    }
+
+    /// Whether this sample is remembered to have failed before.
+    pub(crate) fn has_listed(&self, skipped: &Skipped) -> bool {
+        self.marks.borrow().failed.contains(&hash(skipped))
     }
 
     fn list(&self, skipped: &Skipped) -> Result<()> {
@@ -128,6 +137,11 @@ impl<'a> Logs<'a> {
             (self.metrics.sync()?, self.skipped.sync()?, self.events.sync()?);
         Ok(Marks { metrics_bytes, skipped_bytes, events_bytes, ..self.marks.borrow().clone() })
     }
+}
+
+fn hash(skipped: &Skipped) -> u64 {
+    // A resumed run has the absolute paths of its `config.toml`.
+    Key::new(0).named(&std::path::absolute(&skipped.source).unwrap_or_default().to_string_lossy()).bits()
 }
 
 /// The reasons for skipping that the user has been told of, each by its first sample.
@@ -158,6 +172,8 @@ pub(crate) fn as_text(cell: &str) -> Cow<'_, str> {
 struct Log {
     path: PathBuf,
     file: File,
+    /// Why an entry could not be written. The log then lags behind the run, and no checkpoint may vouch for it.
+    failure: Cell<Option<io::ErrorKind>>,
 }
 
 impl Log {
@@ -169,7 +185,7 @@ impl Log {
             file.seek(SeekFrom::End(0))?;
             Ok(file)
         };
-        Ok(Self { file: open().map_err(FileError::io(&path))?, path })
+        Ok(Self { file: open().map_err(FileError::io(&path))?, path, failure: Cell::new(None) })
     }
 
     /// Only a file that someone has shortened can end in the middle of a line. That line is ended.
@@ -195,7 +211,8 @@ impl Log {
     }
 
     fn append(&self, bytes: &[u8]) -> Result<()> {
-        Ok((&self.file).write_all(bytes).map_err(FileError::io(&self.path))?)
+        let written = (&self.file).write_all(bytes).inspect_err(|cause| self.failure.set(Some(cause.kind())));
+        Ok(written.map_err(FileError::io(&self.path))?)
     }
 
     fn append_json(&self, line: &impl Serialize) -> Result<()> {
@@ -208,6 +225,9 @@ impl Log {
     }
 
     fn sync(&self) -> Result<u64> {
+        if let Some(kind) = self.failure.get() {
+            return Err(FileError::io(&self.path)(kind.into()).into());
+        }
         self.file.sync_all().map_err(FileError::io(&self.path))?;
         self.len()
     }

@@ -1,8 +1,10 @@
 //! The run folder: who may write to it, and the files that describe the run.
 
 mod checkpoint;
+pub(crate) mod checksums;
 mod events;
 mod logs;
+mod model;
 mod state;
 mod summary;
 
@@ -17,6 +19,7 @@ pub(crate) use logs::{Logs, Mentions, StepLine};
 #[cfg(feature = "cli")]
 pub(crate) use logs::{METRICS, SKIPPED, as_text};
 use lowburn_data::Error as FileError;
+use model::{LAST_MODEL, MODEL};
 use serde::{Deserialize, Serialize};
 pub(crate) use state::{Best, State};
 pub use summary::{Memory, Summary};
@@ -27,19 +30,20 @@ use crate::{Outline, Result, Trainer, system};
 pub(crate) const FORMAT_VERSION: u32 = 1;
 pub(crate) const CONFIG: &str = "config.toml";
 pub(crate) const REPORT: &str = "report.html";
+pub(crate) const HELD_OUT: &str = "held-out.csv";
 const IDENTITY: &str = "checkpoint/run.json";
 /// What only a finished or interrupted run has.
-const RESULTS: [&str; 2] = ["summary.json", REPORT];
-const OURS: [&str; 8] =
-    [CONFIG, logs::METRICS, logs::SKIPPED, logs::EVENTS, "model", "checkpoint", RESULTS[0], RESULTS[1]];
+const RESULTS: [&str; 3] = ["summary.json", REPORT, LAST_MODEL];
+const OURS: [&str; 7] = [CONFIG, logs::METRICS, logs::SKIPPED, logs::EVENTS, HELD_OUT, MODEL, "checkpoint"];
 /// Settings that `--resume` may change. The paths may too, since the data is known by its fingerprint.
-pub(crate) const CHANGEABLE: [&str; 11] = [
+pub(crate) const CHANGEABLE: [&str; 12] = [
     "memory",
     "spill",
     "device",
     "threads",
     "epochs",
     "max_steps",
+    "patience",
     "checkpoint_every",
     "strict",
     "data",
@@ -73,7 +77,7 @@ impl Folder {
     /// Refuses a folder whose files a run would overwrite.
     pub(crate) fn check(path: &Path, opening: Opening) -> Result<()> {
         let is_run = path.join(CONFIG).is_file();
-        let (cause, remedy) = match OURS.iter().find(|name| path.join(name).exists()) {
+        let (cause, remedy) = match OURS.iter().chain(&RESULTS).find(|name| path.join(name).exists()) {
             _ if is_run && opening == Opening::Resume => return Ok(()),
             _ if is_run => ("it already holds a run".into(), "add --resume to go on with it, or choose another --out"),
             Some(name) => (format!("it already has a `{name}` that is not part of a run"), "choose another --out"),
@@ -101,7 +105,7 @@ impl Folder {
         let folder = Self { path: path.to_owned(), _lock: lock };
         if path.join(CONFIG).is_file() {
             folder.compare(trainer, outline)?;
-            folder.settle_model()?;
+            folder.settle_models()?;
         }
         Ok(folder)
     }
@@ -149,16 +153,12 @@ impl Folder {
     pub(crate) fn checkpoints(&self) -> Checkpoints {
         Checkpoints(self.path.join("checkpoint"))
     }
+}
 
-    /// Replaces `model/` by what `export` writes. At every moment a whole model is in it or in `model.old/`.
-    pub(crate) fn replace_model(&self, export: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        replace_folder(&self.path.join("model"), export)
-    }
-
-    /// Ends a replacement that was cut off.
-    fn settle_model(&self) -> Result<()> {
-        settle_folder(&self.path.join("model"))
-    }
+/// The task of the run in `folder`, if it holds one.
+#[cfg(feature = "cli")]
+pub(crate) fn task_of(folder: &Path) -> Option<String> {
+    read_versioned::<Identity>(&folder.join(IDENTITY)).ok().map(|identity| identity.task)
 }
 
 pub(crate) fn cannot_resume(folder: &Path, difference: String) -> crate::Error {
@@ -223,13 +223,13 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |file| Ok(file.write_all(bytes).map_err(FileError::io(path))?))
 }
 
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let text = serde_json::to_string_pretty(value).map_err(|cause| FileError::io(path)(cause.into()))?;
     write_whole(path, (text + "\n").as_bytes())
 }
 
 /// Reads a JSON file that has a `format_version`, unless a later release wrote it.
-fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn read_versioned<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let damaged = |cause| FileError::invalid(path, format!("it is damaged ({cause})"), "restore it from a copy");
     let value: serde_json::Value =
         serde_json::from_slice(&fs::read(path).map_err(FileError::io(path))?).map_err(damaged)?;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT_VERSION, logs::Marks};
+use super::{FORMAT_VERSION, checksums::Checksums, logs::Marks};
 use crate::{Error, Result, Scores, console::Console};
 
 /// Where a run stands. The place in the data and all randomness follow from `step`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     format_version: u32,
     /// The steps done.
@@ -25,15 +25,26 @@ pub(crate) struct State {
     /// The step after which the model was last scored.
     pub(crate) evaluated: Option<u64>,
     pub(crate) before: Option<Scores>,
+    /// The scores of the trained model that was scored last.
+    pub(crate) last: Option<Scores>,
     pub(crate) best: Option<Best>,
     pub(crate) logs: Marks,
 }
 
 /// The model in `model/`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Best {
     pub(crate) step: u64,
     pub(crate) scores: Scores,
+    /// The first step to score this well. Release 0.1 recorded neither this nor `files`.
+    pub(crate) reached_at: Option<u64>,
+    pub(crate) files: Option<Checksums>,
+}
+
+impl Best {
+    pub(crate) fn reached_at(&self) -> u64 {
+        self.reached_at.unwrap_or(self.step)
+    }
 }
 
 impl State {

@@ -7,8 +7,10 @@ pub(crate) mod occupancy;
 mod output;
 #[cfg(any(feature = "image", feature = "text"))]
 mod reading;
+mod roster;
 mod savings;
 mod sheet;
+mod split;
 #[cfg(feature = "text")]
 pub(crate) mod text;
 
@@ -23,6 +25,7 @@ pub(crate) use output::{Destination, Output, Wanted};
 pub(crate) use savings::{Change, Saving};
 use serde::Serialize;
 pub(crate) use sheet::Sheet;
+pub(crate) use split::ValBy;
 
 use crate::{Inference, Result, Scores, Task, console::Console, report::Exhibit};
 
@@ -98,13 +101,18 @@ pub(crate) struct Job<O> {
     #[serde(skip)]
     pub(crate) val: Vec<PathBuf>,
     pub(crate) val_fraction: Option<f64>,
+    pub(crate) val_seed: Option<u64>,
+    pub(crate) val_by: ValBy,
+    /// The folder of the run that this job goes on with.
+    #[serde(skip)]
+    pub(crate) resumed: Option<PathBuf>,
     /// Score nothing, and split nothing off.
     pub(crate) no_eval: bool,
     /// The most samples to train on, and to score or predict.
     pub(crate) max_samples: Option<u32>,
     #[serde(flatten)]
     pub(crate) options: O,
-    /// The key for choosing what to hold out.
+    /// The key for choosing samples by their position.
     #[serde(skip)]
     pub(crate) split_key: Key,
 }

@@ -80,6 +80,14 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
     }
 
+    /// The names in a folder, in order. None if there is no such folder.
+    pub fn names(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
     pub fn json(&self, name: &str) -> Value {
         serde_json::from_str(&self.text(name)).unwrap()
     }
@@ -155,14 +163,7 @@ impl Sandbox {
     pub fn start(&self, line: &str, run: &str, steps: usize) -> Running {
         let line = format!("{line} --out {run}");
         let child = self.command(&[], &line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut running = Running { line, child: Some(child) };
-        while self.steps(run).len() < steps {
-            if running.child.as_mut().unwrap().try_wait().unwrap().is_some() {
-                panic!("it ended early: {}", running.wait().stderr);
-            }
-            thread::sleep(Duration::from_millis(5));
-        }
-        running
+        Running { line, child: Some(child) }.after(self, run, steps)
     }
 }
 
@@ -173,6 +174,17 @@ pub struct Running {
 }
 
 impl Running {
+    /// Returns once the folder `run` has logged `steps` steps.
+    pub fn after(mut self, here: &Sandbox, run: &str, steps: usize) -> Self {
+        while here.steps(run).len() < steps {
+            if self.child.as_mut().unwrap().try_wait().unwrap().is_some() {
+                panic!("it ended early: {}", self.wait().stderr);
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        self
+    }
+
     /// `kill -9`.
     pub fn kill(mut self) -> Outcome {
         self.child.as_mut().unwrap().kill().unwrap();

@@ -18,6 +18,8 @@ mod hardship;
 mod hub;
 #[cfg(feature = "image")]
 mod image;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod mishaps;
 #[cfg(feature = "occupancy")]
 mod occupancy;
 #[cfg(feature = "image")]
@@ -30,6 +32,8 @@ mod shell;
 mod spill;
 #[cfg(feature = "text")]
 mod text;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod validation;
 
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod evaluations;

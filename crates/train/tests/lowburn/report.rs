@@ -100,7 +100,7 @@ fn events_repeat_no_step_after_a_resume() {
     fs::remove_dir_all(here.path("run/checkpoint/step-00000003")).unwrap();
     here.run("train image --resume --out run --max-steps 4").ok().says("Resuming after step 2");
     assert_eq!(scalars(&here, "train/loss"), losses());
-    assert_eq!(Vec::from_iter(scalars(&here, "eval/accuracy").iter().map(|scalar| scalar.0)), [2.0, 4.0]);
+    assert_eq!(Vec::from_iter(scalars(&here, "eval/accuracy").iter().map(|scalar| scalar.0)), [0.0, 2.0, 4.0]);
 
     here.write("run/events.out.tfevents.lowburn", "half a record");
     here.run("train image --resume --out run --max-steps 5").ok();

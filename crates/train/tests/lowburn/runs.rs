@@ -63,8 +63,11 @@ fn resuming_names_what_differs_and_keeps_what_is_not_given() {
     assert_eq!(here.json("run/summary.json")["memory"]["budget_bytes"], 900 * MIB);
     assert!(here.text("run/config.toml").contains("threads = 1"));
 
-    fs::remove_file(here.path("photos/red-dots/00001.jpg")).unwrap();
-    here.run("train image --resume --out run --max-steps 3").exits(1).says("8 images to train on then, 7 now");
+    lowburn_data::image::generate(&here.path("photos"), 2, 4, 40, 2).unwrap();
+    here.run("train image --resume --out run --max-steps 3")
+        .exits(1)
+        .says("the data is not the same")
+        .says("00000.png");
     assert_eq!(here.curve("run", "step"), [1.0, 2.0]);
 }
 

@@ -8,10 +8,10 @@ use lowburn_data::{
 };
 use lowburn_models::resnet::Config;
 
-use super::Options;
+use super::{ImageTask, Options};
 use crate::{
     Result,
-    tasks::{Census, Job, Purpose, note, note_trial},
+    tasks::{Census, Job, Purpose, Recipe, ValBy, note, note_trial, roster::Views},
 };
 
 const DEFAULT_VAL_FRACTION: f64 = 0.1;
@@ -25,11 +25,20 @@ pub(super) struct Inputs {
     pub(super) validation: Option<ImageSet>,
     /// Whether `validation` has an index of its own.
     apart: bool,
+    /// The fingerprint that a resumed run began with, where the data has changed a little since.
+    first_fingerprint: Option<String>,
+    pub(super) left_out: Vec<Skipped>,
 }
 
 impl Inputs {
     fn new(main: ImageSet, validation: Option<ImageSet>, apart: bool) -> Self {
-        Self { main, validation: validation.filter(|set| !set.is_empty()), apart }
+        Self {
+            main,
+            validation: validation.filter(|set| !set.is_empty()),
+            apart,
+            first_fingerprint: None,
+            left_out: Vec::new(),
+        }
     }
 
     /// Cuts both sets down to `--max-samples`.
@@ -53,7 +62,21 @@ impl Inputs {
     }
 
     pub(super) fn fingerprint(&self) -> String {
-        self.validation.iter().fold(self.main.fingerprint(), |main, validation| main + "-" + &validation.fingerprint())
+        let both = |main: String, validation: &ImageSet| main + "-" + &validation.fingerprint();
+        self.first_fingerprint.clone().unwrap_or_else(|| self.validation.iter().fold(self.main.fingerprint(), both))
+    }
+
+    pub(super) fn views(&self) -> Views<'_, ImageSet> {
+        let (train, validation, labels) = (&self.main, self.validation.as_ref(), format!("{:?}", self.main.classes()));
+        Views { train, validation, apart: self.apart, fingerprint: self.fingerprint(), labels }
+    }
+
+    /// These inputs as the job's run began with them.
+    pub(super) fn lined_up(self, job: &Job<Options>) -> Result<Self> {
+        let Some(run) = &job.resumed else { return Ok(self) };
+        let Some(then) = self.views().line_up(run, "images")? else { return Ok(self) };
+        let inputs = Self::new(then.train, then.validation, self.apart);
+        Ok(Self { first_fingerprint: Some(then.fingerprint), left_out: then.left_out, ..inputs })
     }
 }
 
@@ -93,7 +116,12 @@ fn training(job: &mut Job<Options>, config: &mut Config) -> Result<Inputs> {
         }
         (train, Some(all.part(Split::Validation)))
     } else {
-        let (train, held_out) = train.hold_out(*job.val_fraction.get_or_insert(DEFAULT_VAL_FRACTION), job.split_key);
+        let key = job.settle_split(ImageTask::NAME, Some(DEFAULT_VAL_FRACTION));
+        let fraction = job.val_fraction.unwrap_or(DEFAULT_VAL_FRACTION);
+        let (train, held_out) = match job.val_by {
+            ValBy::Content => train.hold_out_by_content(fraction, key)?,
+            ValBy::Position => train.hold_out(fraction, key),
+        };
         (train, Some(held_out))
     };
     let scored = validation.as_ref().map_or(0, ImageSet::len);

@@ -56,6 +56,8 @@ pub(crate) struct ImageTask {
     model: Classifier,
     inputs: inputs::Inputs,
     purpose: Purpose,
+    /// Whether the source has trained weights for every class.
+    starts_trained: bool,
     /// How training sees a picture, and how evaluation does.
     augmented: Transform,
     centred: Transform,
@@ -91,7 +93,9 @@ impl Recipe for ImageTask {
             )));
         }
         config.image_size = size as usize;
-        let inputs = inputs::open(job, purpose, &mut config)?.for_trial(job);
+        let known_classes = config.classes.len();
+        let inputs = inputs::open(job, purpose, &mut config)?.for_trial(job).lined_up(job)?;
+        let starts_trained = config.classes.len() == known_classes;
 
         let filter = if config.interpolation == Interpolation::Bilinear { Filter::Bilinear } else { Filter::Bicubic };
         let centred = Transform::centred(size, config.crop, filter);
@@ -100,7 +104,7 @@ impl Recipe for ImageTask {
             if augments { Transform::augmented(size, filter).with_min_scale(SMALLEST_CROP) } else { centred };
         let (model, live_norm) = (Classifier::new(config), job.options.batch_norm != Some(BatchNorm::Frozen));
         let model = if live_norm { model } else { model.with_frozen_norm() };
-        Ok(Self { source, model, inputs, purpose, augmented, centred })
+        Ok(Self { source, model, inputs, purpose, starts_trained, augmented, centred })
     }
 
     fn check(job: &Job<Options>) -> Result<Census> {
@@ -221,6 +225,8 @@ impl Task for ImageTask {
             + Tally::bytes(config.class_count, inputs.validation.as_ref());
         outline.indexing_bytes = inputs.indexes().map(ImageSet::index_bytes).sum();
         outline.fingerprint = inputs.fingerprint();
+        outline.left_out.clone_from(&inputs.left_out);
+        (outline.scores_first, outline.start_competes) = (true, self.starts_trained);
         if self.purpose == Purpose::Predict {
             outline.resident_bytes = outline.resident_bytes + EmbeddingWriter::MEMORY;
         }
@@ -255,6 +261,10 @@ impl Task for ImageTask {
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
         Box::new(self.inputs.skipped())
+    }
+
+    fn record(&self, folder: &Path) -> Result<()> {
+        self.inputs.views().record(folder)
     }
 
     fn load(&self, seed: u64, device: &Device) -> Result<()> {

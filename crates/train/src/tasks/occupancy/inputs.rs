@@ -8,10 +8,10 @@ use lowburn_data::{
 };
 use lowburn_models::occupancy::{self, Config};
 
-use super::Options;
+use super::{OccupancyTask, Options};
 use crate::{
     Error, Result,
-    tasks::{Census, Job, Purpose, note, note_trial},
+    tasks::{Census, Job, Purpose, Recipe, ValBy, note, note_trial, roster::Views},
 };
 
 /// The most scenes that `check` names.
@@ -23,9 +23,16 @@ pub(super) struct Inputs {
     pub(super) validation: Option<Dataset>,
     /// Whether `validation` has an index of its own.
     apart: bool,
+    /// The fingerprint that a resumed run began with, where the data has changed a little since.
+    first_fingerprint: Option<String>,
+    pub(super) left_out: Vec<Skipped>,
 }
 
 impl Inputs {
+    fn new(main: Dataset, validation: Option<Dataset>, apart: bool) -> Self {
+        Self { main, validation, apart, first_fingerprint: None, left_out: Vec::new() }
+    }
+
     pub(super) fn both(&self) -> impl Iterator<Item = &Dataset> {
         std::iter::once(&self.main).chain(&self.validation)
     }
@@ -43,7 +50,22 @@ impl Inputs {
     }
 
     pub(super) fn fingerprint(&self) -> String {
-        self.both().map(Dataset::fingerprint).collect::<Vec<_>>().join("-")
+        let both = || self.both().map(Dataset::fingerprint).collect::<Vec<_>>().join("-");
+        self.first_fingerprint.clone().unwrap_or_else(both)
+    }
+
+    pub(super) fn views(&self) -> Views<'_, Dataset> {
+        let (train, validation) = (&self.main, self.validation.as_ref());
+        let labels = format!("{:?} {:?}", train.label_source(), train.grid());
+        Views { train, validation, apart: self.apart, fingerprint: self.fingerprint(), labels }
+    }
+
+    /// These inputs as the job's run began with them.
+    fn lined_up(self, job: &Job<Options>) -> Result<Self> {
+        let Some(run) = &job.resumed else { return Ok(self) };
+        let Some(then) = self.views().line_up(run, "frames")? else { return Ok(self) };
+        let inputs = Self::new(then.train, then.validation, self.apart);
+        Ok(Self { first_fingerprint: Some(then.fingerprint), left_out: then.left_out, ..inputs })
     }
 
     /// The grid, as a model records it.
@@ -59,9 +81,10 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
     job.options.labels = job.options.labels.take().map(|labels| path::absolute(&labels).unwrap_or(labels));
     let all = frames(&job.data, job, grid(job, trained)?, purpose)?;
     let options = &job.options;
+    let (max_frames, max_samples) = (options.max_frames, job.max_samples);
     let capped = |set: Dataset| {
-        let set = set.take(options.max_frames.map_or(usize::MAX, |most| most as usize));
-        let kept = set.take(job.max_samples.map_or(usize::MAX, |most| most as usize));
+        let set = set.take(max_frames.map_or(usize::MAX, |most| most as usize));
+        let kept = set.take(max_samples.map_or(usize::MAX, |most| most as usize));
         note_trial(kept.len() as u64, set.len() as u64, "frames");
         kept
     };
@@ -73,7 +96,7 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
         if purpose == Purpose::Evaluate {
             note(format!("Scoring {} frames against {}", main.len(), main.label_source()));
         }
-        return Ok(Inputs { validation: (purpose == Purpose::Evaluate).then(|| main.clone()), main, apart: false });
+        return Ok(Inputs::new(main.clone(), (purpose == Purpose::Evaluate).then_some(main), false));
     }
 
     let (main, validation) = if job.no_eval {
@@ -85,14 +108,18 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
         let validation = all.with_scenes(&options.val_scenes)?;
         (without(&chosen, &validation)?, Some(validation))
     } else {
-        let (main, validation, how) = chosen.split(job.val_fraction, job.split_key);
+        let key = job.settle_split(OccupancyTask::NAME, None);
+        let (main, validation, how) = match job.val_by {
+            ValBy::Content => chosen.split_by_name(job.val_fraction, key),
+            ValBy::Position => chosen.split(job.val_fraction, key),
+        };
         note(format!("Validation: {how}"));
         (main, Some(validation))
     };
     let (main, validation) = (capped(main), validation.map(capped).filter(|set| !set.is_empty()));
     let scored = validation.as_ref().map_or(0, Dataset::len);
     note(format!("{} frames to train on and {scored} to validate on, with {}", main.len(), main.label_source()));
-    Ok(Inputs { main, validation, apart: !job.val.is_empty() })
+    Inputs::new(main, validation, !job.val.is_empty()).lined_up(job)
 }
 
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {

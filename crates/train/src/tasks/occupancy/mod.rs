@@ -29,6 +29,8 @@ pub(crate) struct OccupancyTask {
     model: Network,
     inputs: inputs::Inputs,
     image_size: [u32; 2],
+    /// Whether the source is a whole occupancy model, and not only a backbone.
+    starts_trained: bool,
 }
 
 impl Recipe for OccupancyTask {
@@ -66,7 +68,9 @@ impl Recipe for OccupancyTask {
 
     fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<Self> {
         let source = job.source()?;
-        let (config, inputs) = if let Some(config) = Config::open(&source)? {
+        let trained = Config::open(&source)?;
+        let starts_trained = trained.is_some();
+        let (config, inputs) = if let Some(config) = trained {
             let config = job.options.shape(config, true)?;
             let inputs = inputs::open(job, purpose, Some(&config))?;
             (config, inputs)
@@ -75,7 +79,8 @@ impl Recipe for OccupancyTask {
             let config = Config::new(&backbone, inputs.grid(), CLASS_NAMES.map(String::from).into());
             (job.options.shape(config, false)?, inputs)
         };
-        Ok(Self { source, image_size: config.image_size.map(|side| side as u32), model: Network::new(config), inputs })
+        let image_size = config.image_size.map(|side| side as u32);
+        Ok(Self { source, image_size, model: Network::new(config), inputs, starts_trained })
     }
 
     fn check(job: &Job<Options>) -> Result<Census> {
@@ -159,6 +164,8 @@ impl Task for OccupancyTask {
         outline.resident_bytes = inputs.index_bytes() + Tally::bytes(inputs.main.grid().voxels(), outline.largest_size);
         outline.staging_bytes = Bytes(self.model.host_bytes());
         outline.fingerprint = inputs.fingerprint();
+        outline.left_out.clone_from(&inputs.left_out);
+        (outline.scores_first, outline.start_competes) = (true, self.starts_trained);
         let frames = inputs.both().flat_map(|set| set.scratches(size));
         let frames = frames.map(|(scene, token, bytes)| ((scene, token), bytes));
         outline.advice.extend(savings::hungriest(frames, |(scene, token)| format!("the frame {token} of {scene}")));
@@ -195,6 +202,10 @@ impl Task for OccupancyTask {
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
         Box::new(self.inputs.skipped())
+    }
+
+    fn record(&self, folder: &Path) -> Result<()> {
+        self.inputs.views().record(folder)
     }
 
     fn load(&self, seed: u64, device: &Device) -> Result<()> {

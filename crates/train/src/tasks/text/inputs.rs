@@ -1,17 +1,17 @@
 //! Which sentences are trained on, and which are scored or embedded.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lowburn_data::{
     Bytes, Key, Skipped,
     text::{Benchmark, Corpus, CorpusOptions, EmbeddingWriter, Lines, Split, delete_words},
 };
 
-use super::{NOISE, Options, passes};
+use super::{NOISE, Options, TextTask, passes, roster};
 use crate::{
     Result,
     report::clip,
-    tasks::{Census, Job, Purpose, note, note_trial},
+    tasks::{Census, Job, Purpose, Recipe, ValBy, note, note_trial, split::list_held_out},
 };
 
 /// Without `--val` or `--val-fraction`, this share is held out, up to a number that gives a steady loss.
@@ -26,6 +26,10 @@ pub(super) struct Inputs {
     pub(super) validation: Option<Benchmark>,
     /// Whether `validation` comes from files of its own.
     apart: bool,
+    /// The files to train on, and all their sentences, held out or not.
+    origin: Option<(Vec<PathBuf>, Corpus)>,
+    /// The files that came after a resumed run began.
+    pub(super) left_out: Vec<Skipped>,
     /// The files to embed.
     unlabelled: Option<Lines>,
     /// What is embedded in place of the files' lines, where the flags ask for their sentences.
@@ -76,14 +80,17 @@ impl Inputs {
     }
 
     fn for_training(job: &mut Job<Options>) -> Result<Self> {
-        let (all, apart) = (corpus(job)?, !job.val.is_empty());
+        let (all, left_out) = match &job.resumed {
+            Some(run) => roster::resume(run, &job.data, || corpus(job))?,
+            None => (corpus(job)?, Vec::new()),
+        };
+        let (origin, apart) = (Some((job.data.clone(), all.clone())), !job.val.is_empty());
         let (training, validation) = if job.no_eval {
             (all, None)
         } else if apart {
             (all, Some(validation(job)?))
         } else {
-            let usual = USUAL_VAL_FRACTION.min(ENOUGH_HELD_OUT / all.len() as f64);
-            let (training, held_out) = all.hold_out(*job.val_fraction.get_or_insert(usual), u64::MAX, job.split_key);
+            let (training, held_out) = hold_out(&all, job)?;
             (training, (!held_out.is_empty()).then_some(Benchmark::Text(held_out)))
         };
         let scored = match &validation {
@@ -93,7 +100,18 @@ impl Inputs {
         };
         note(format!("{} sentences to train on and {scored} to validate on", training.len()));
         let bytes = training.memory() + validation.iter().filter(|_| apart).map(Benchmark::memory).sum();
-        Ok(Self { training: Some(training), validation, apart, bytes, ..Self::default() })
+        Ok(Self { training: Some(training), validation, apart, origin, left_out, bytes, ..Self::default() })
+    }
+
+    /// Writes the roster and `held-out.csv` of the run in `folder`.
+    pub(super) fn record(&self, folder: &Path) -> Result<()> {
+        let held_out = match &self.validation {
+            Some(Benchmark::Text(corpus)) if !self.apart => Some(corpus),
+            _ => None,
+        };
+        let rows = held_out.into_iter().flat_map(Corpus::located);
+        list_held_out(folder, ["source", "text"], rows.map(|row| Ok(row.map(<[String; 2]>::from)?)))?;
+        self.origin.iter().try_for_each(|(paths, whole)| roster::record(folder, paths, whole))
     }
 
     /// The sentences to train on, else the rows to score or to embed.
@@ -144,8 +162,27 @@ fn specimens(corpus: &Corpus, options: &Options) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+fn hold_out(all: &Corpus, job: &mut Job<Options>) -> Result<(Corpus, Corpus)> {
+    // The share falls in steps, so that a corpus can grow for long before a sentence changes sides.
+    let mut usual = USUAL_VAL_FRACTION;
+    while usual * all.len() as f64 > ENOUGH_HELD_OUT {
+        usual /= 4.0;
+    }
+    let key = job.settle_split(TextTask::NAME, Some(usual));
+    let fraction = job.val_fraction.unwrap_or(usual);
+    Ok(match job.val_by {
+        ValBy::Content => all.hold_out_by_content(fraction, key)?,
+        ValBy::Position => all.hold_out(fraction, u64::MAX, key),
+    })
+}
+
+/// What `open` gives, made again if its entry in the cache turns out to be damaged.
+fn sound<T>(open: impl Fn() -> lowburn_data::Result<T>, verify: fn(&T) -> bool) -> Result<T> {
+    Ok(Some(open()?).filter(verify).map_or_else(&open, Ok)?)
+}
+
 fn corpus(job: &Job<Options>) -> Result<Corpus> {
-    let corpus = Corpus::open(&job.data, &job.options.corpus())?;
+    let corpus = sound(|| Corpus::open(&job.data, &job.options.corpus()), Corpus::verify)?;
     corpus.notes().iter().for_each(note);
     Ok(corpus)
 }
@@ -164,7 +201,7 @@ fn validation(job: &Job<Options>) -> Result<Benchmark> {
 }
 
 fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Benchmark> {
-    let benchmark = Benchmark::open(paths, options)?;
+    let benchmark = sound(|| Benchmark::open(paths, options), Benchmark::verify)?;
     benchmark.notes().iter().for_each(note);
     Ok(benchmark)
 }

@@ -5,6 +5,7 @@ mod inputs;
 mod labelled;
 mod passes;
 mod predict;
+mod roster;
 mod scores;
 
 use std::{path::Path, sync::Arc};
@@ -280,7 +281,8 @@ impl Task for TextTask {
             + passes::bytes(dimension)
             + self.inputs.validation.iter().map(|benchmark| scores::bytes(benchmark, dimension, lists)).sum();
         outline.fingerprint = self.inputs.fingerprint();
-        outline.scores_first = true;
+        outline.left_out.clone_from(&self.inputs.left_out);
+        (outline.scores_first, outline.start_competes) = (true, self.source.scratch().is_none());
         outline
     }
 
@@ -317,6 +319,10 @@ impl Task for TextTask {
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
         Box::new(self.inputs.skipped())
+    }
+
+    fn record(&self, folder: &Path) -> Result<()> {
+        self.inputs.record(folder)
     }
 
     fn load(&self, seed: u64, device: &Device) -> Result<()> {

@@ -47,7 +47,9 @@ fn every_image_is_trained_on_or_held_out_even_when_validation_is_a_hundred_times
 
     here.run(&format!("train image --data val {TINY} --image-size 8 --batch-size 100 --epochs 1 --out split")).ok();
     let summary = here.json("split/summary.json");
-    assert_eq!([&summary["samples_seen"], &summary["eval"]["samples"]], [360, 40]);
+    let held_out = here.text("split/held-out.csv").lines().count() - 1;
+    assert!((25..=55).contains(&held_out), "{held_out}");
+    assert_eq!([&summary["samples_seen"], &summary["eval"]["samples"]], [400 - held_out, held_out]);
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn pairs_get_spearman_before_and_after_and_a_warning_when_it_falls() {
 
     let summary = here.json("run/summary.json");
     assert!(summary["eval_before"]["pearson"].as_f64().unwrap() < 0.99 && summary["samples_seen"] == 60);
+    assert!(summary["kept_start"] == true && summary["eval_last"]["spearman"].as_f64().unwrap() < 0.99);
     assert_eq!(here.run("eval run --data pairs.csv --json").ok().json(), summary["eval"]);
 }
 

@@ -1,5 +1,8 @@
 //! The training loop.
 
+mod reading;
+mod scoring;
+
 use std::{
     collections::BTreeMap,
     path::Path,
@@ -9,15 +12,17 @@ use std::{
 
 use lowburn_data::Key;
 use lowburn_models::{Error as ModelError, Param, ops};
+#[cfg(feature = "cli")]
+pub(crate) use reading::MOST_LOST;
+pub(crate) use reading::is_few;
 
 use crate::{
-    Error, Outline, Plan, Result, Samples, Scores, Summary, Task, Trainer,
+    Error, Outline, Plan, Result, Samples, Summary, Task, Trainer,
     console::clock,
     optimizer::Optimizer,
-    run::{Best, Folder, Logs, Opening, State, StepLine},
+    run::{Folder, Logs, Opening, State, StepLine},
     step::{self, Measured},
     system,
-    task::next_batch,
 };
 
 pub(crate) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(600);
@@ -33,8 +38,12 @@ struct Run<'a, T: Task> {
     logs: Logs<'a>,
     state: State,
     steps_per_epoch: u64,
+    /// The samples that have gone away since this process took over.
+    gone: u64,
     /// The step at which this process took over, and when.
     began: (u64, Instant),
+    /// The state in the newest checkpoint that is known to be sound.
+    saved: Option<State>,
     saved_at: Instant,
 }
 
@@ -42,33 +51,19 @@ struct Run<'a, T: Task> {
 pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: Opening) -> Result<Summary> {
     let mut run = Run::start(trainer, task, folder, opening)?;
     match run.train() {
-        Ok(()) | Err(Error::Interrupted) => run.save()?,
+        Ok(()) | Err(Error::Interrupted) => run.save().and_then(|()| run.conclude()),
         Err(Error::Model(ModelError::Device(cause))) => {
             run.recover();
-            return Err(Error::DeviceFailed { cause, saved: run.save().ok().map(|()| run.state.step) });
+            Err(Error::DeviceFailed { cause, saved: run.rescue() })
         }
         // The weights are sound, so the steps since the last checkpoint need not be lost.
-        Err(failure @ (Error::File(_) | Error::Strict(_))) => {
-            _ = run.save();
-            return Err(failure);
+        Err(failure @ (Error::File(_) | Error::Strict(_) | Error::DataGone { .. })) => {
+            let saved = run.rescue().or(run.saved.as_ref().map(|state| state.step)).unwrap_or(0);
+            trainer.console.note(format!("The run has stopped. --resume goes on after step {saved}"));
+            Err(failure)
         }
-        Err(failure) => return Err(failure),
+        Err(failure) => Err(failure),
     }
-    if run.state.best.is_none() {
-        run.folder.replace_model(|folder| task.export(folder))?;
-    }
-    let warnings = task.warnings(run.state.best.as_ref().map(|best| &best.scores));
-    let summary = run.folder.summarise(trainer, &run.outline, &run.plan, &run.state, warnings)?;
-    if let Some((before, best)) = run.state.before.as_ref().zip(run.state.best.as_ref())
-        && best.scores.merit() < before.merit()
-    {
-        trainer.console.note(format!(
-            "warning: training made the model worse: {before} before, {} after. That is common when it was already \
-             tuned; keep the original, or try a lower --lr",
-            best.scores
-        ));
-    }
-    Ok(summary)
 }
 
 impl<'a, T: Task> Run<'a, T> {
@@ -92,7 +87,8 @@ impl<'a, T: Task> Run<'a, T> {
         plan.house(task.params(), &optimizer.state, device);
         system::settle();
         trainer.reserve(&plan);
-        let state = match folder.checkpoints().load(task.params(), &optimizer.state, device, console)? {
+        let saved = folder.checkpoints().load(task.params(), &optimizer.state, device, console)?;
+        let state = match saved.clone() {
             Some(state) => state.resumed(steps, console)?,
             None => {
                 task.load(settings.seed, device)?;
@@ -103,19 +99,36 @@ impl<'a, T: Task> Run<'a, T> {
         trainer.hardware.finish()?;
         plan.check_tier()?;
         folder.record_settings(trainer, &outline)?;
+        task.record(folder.path())?;
         let logs = Logs::open(folder.path(), trainer, &state.logs, task.skipped())?;
+        outline.left_out.iter().try_for_each(|sample| logs.skip(sample.clone(), true))?;
         let (began, saved_at) = ((state.step, Instant::now()), Instant::now());
-        Ok(Self { trainer, task, outline, plan, optimizer, folder, logs, state, steps_per_epoch, began, saved_at })
+        Ok(Self {
+            trainer,
+            task,
+            outline,
+            plan,
+            optimizer,
+            folder,
+            logs,
+            state,
+            steps_per_epoch,
+            gone: 0,
+            began,
+            saved,
+            saved_at,
+        })
     }
 
     fn train(&mut self) -> Result<()> {
-        let (task, settings) = (self.task, &self.trainer.settings);
+        let settings = &self.trainer.settings;
+        if !self.mend_model()? {
+            self.state.evaluated = None;
+        }
         self.evaluate_if_due()?;
         self.began.1 = Instant::now();
-        while self.state.step < self.state.steps {
-            let (epoch, start) = self.position(self.state.step);
-            let order = Key::new(settings.seed).named("epoch").at(epoch);
-            let mut samples = Some(task.samples(order, start, self.plan.allowance));
+        while !self.is_finished() {
+            let mut samples = Some(self.stream());
             while let Some(stream) = &mut samples {
                 self.step(stream)?;
                 if self.at_boundary() {
@@ -130,7 +143,7 @@ impl<'a, T: Task> Run<'a, T> {
                     Some(every) => self.state.step.is_multiple_of(every),
                     None => self.saved_at.elapsed() >= CHECKPOINT_INTERVAL,
                 };
-                if due && self.state.step < self.state.steps {
+                if due && !self.is_finished() {
                     self.save()?;
                 }
             }
@@ -138,12 +151,11 @@ impl<'a, T: Task> Run<'a, T> {
         Ok(())
     }
 
-    fn step(&mut self, samples: &mut Samples<T::Sample>) -> Result<()> {
+    fn step(&mut self, samples: &mut Samples<'a, T::Sample>) -> Result<()> {
         let (task, settings, started) = (self.task, &self.trainer.settings, Instant::now());
         let step = self.state.step + 1;
         let rate = settings.rate(step, self.state.steps);
-        let batch = next_batch(samples, settings.batch_size, &|skipped| self.logs.skip(skipped))?;
-        let batch = batch.ok_or_else(|| Error::Usage("the data ended before the epoch did; was it changed?".into()))?;
+        let batch = self.read_batch(samples)?;
 
         let measured = if batch.is_empty() { None } else { Some(self.differentiate(&batch, step)?) };
         if let Some(Measured { gradient_norm, .. }) = measured {
@@ -218,43 +230,37 @@ impl<'a, T: Task> Run<'a, T> {
         self.trainer.hardware.recover();
     }
 
-    fn evaluate_if_due(&mut self) -> Result<()> {
-        let step = self.state.step;
-        let due = if step == 0 { self.outline.scores_first } else { self.at_boundary() };
-        if !due || self.state.evaluated == Some(step) {
-            return Ok(());
-        }
-        let scores = self.task.evaluate(&self.trainer.inference(&self.plan, &|skipped| self.logs.skip(skipped)))?;
-        if let Some(scores) = scores {
-            self.keep_if_best(&scores)?;
-            self.logs.evaluation(step, self.epoch(), self.state.samples_seen, &scores)?;
-        }
-        self.state.evaluated = Some(step);
-        Ok(())
-    }
-
-    fn keep_if_best(&mut self, scores: &Scores) -> Result<()> {
-        let step = self.state.step;
-        if step == 0 {
-            self.trainer.console.note(format!("Before training: {scores}"));
-            self.state.before = Some(scores.clone());
-            return Ok(());
-        }
-        self.trainer.console.note(format!("Epoch {}, step {step}: {scores}", self.epoch()));
-        if self.state.best.as_ref().is_none_or(|best| scores.merit() >= best.scores.merit()) {
-            self.check_weights()?;
-            self.folder.replace_model(|folder| self.task.export(folder))?;
-            self.state.best = Some(Best { step, scores: scores.clone() });
-        }
-        Ok(())
-    }
-
     fn save(&mut self) -> Result<()> {
         self.check_weights()?;
+        self.mend_model()?;
         self.state.logs = self.logs.mark()?;
-        self.folder.checkpoints().save(&self.state, self.task.params(), &self.optimizer.state)?;
+        if self.saved.as_ref() != Some(&self.state) {
+            let fallback = self.saved.as_ref().map(|state| state.step);
+            self.folder.checkpoints().save(&self.state, self.task.params(), &self.optimizer.state, fallback)?;
+            self.saved = Some(self.state.clone());
+        }
         self.saved_at = Instant::now();
         Ok(())
+    }
+
+    /// Writes the models and the summary of the state that was just saved.
+    fn conclude(&self) -> Result<Summary> {
+        self.export_last()?;
+        let (state, finished) = (&self.state, self.is_finished());
+        let warnings = self.task.warnings(state.best.as_ref().map(|best| &best.scores));
+        let summary = self.folder.summarise(self.trainer, &self.outline, &self.plan, state, warnings, finished)?;
+        if let Some(note) = &summary.model_note {
+            self.trainer.console.note(format!("warning: {note}"));
+        }
+        Ok(summary)
+    }
+
+    /// Saves what it can on the way out of a failure, and returns the step if there is a checkpoint of it.
+    fn rescue(&mut self) -> Option<u64> {
+        self.save().ok()?;
+        // The failure that stopped the run is the one to report.
+        _ = self.conclude();
+        Some(self.state.step)
     }
 
     /// A finite gradient can still throw a weight out of range, and that must not replace a good file.
@@ -284,8 +290,10 @@ impl<'a, T: Task> Run<'a, T> {
         };
         let (done, all) = (samples(self.state.step), samples(self.state.steps));
         let rate = (done - samples(self.began.0)) as f64 / self.began.1.elapsed().as_secs_f64();
+        let trained = self.state.samples_seen;
         format!(
-            "{done}/{all} {}  loss {:.4}  {rate:.1}/s  {} left  {} of {}",
+            "{trained}/{} {}  loss {:.4}  {rate:.1}/s  {} left  {} of {}",
+            trained.saturating_add(all - done),
             self.outline.unit,
             self.state.loss.unwrap_or(f64::NAN),
             clock((all - done) as f64 / rate),
