@@ -40,7 +40,11 @@ class Mode:
     launcher: str = ""
 
 
-MODES = [Mode("one thread", "--threads 1"), Mode("two threads", "--threads 2")]
+MODES = [
+    Mode("one thread", "--threads 1"),
+    Mode("two threads", "--threads 2"),
+    Mode("spilling", "--threads 2 --spill ."),
+]
 
 
 @dataclass(frozen=True)

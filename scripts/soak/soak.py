@@ -130,10 +130,13 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=10, help="how many (default: 10)")
     parser.add_argument("--first", type=int, default=0, help="the number of the first, to repeat one that failed")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--work", type=Path, help="a folder on a disk, since some draws spill (default: the temporary one)"
+    )
     options = parser.parse_args()
     failures = 0
-    with tempfile.TemporaryDirectory(prefix="lowburn-soak-") as work:
-        soak = Soak(options.lowburn, Path(work))
+    with tempfile.TemporaryDirectory(prefix="lowburn-soak-", dir=options.work) as work:
+        soak = Soak(options.lowburn, Path(work).resolve())
         for number in range(options.first, options.first + options.draws):
             rng = random.Random(f"{options.seed} {number}")
             setup = Setup(rng.choice(JOBS), rng.choice(MODES), rng.choice(BUDGETS))
