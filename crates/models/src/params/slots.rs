@@ -7,7 +7,7 @@ use burn::tensor::Tensor;
 use crate::store::Blocks;
 
 /// One flat, plain tensor.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) enum Slot {
     #[default]
     Empty,

@@ -1,10 +1,10 @@
 //! A parameter in a slower tier, cut into blocks so that no more than one has to be on the device.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use burn::tensor::{Device, Tensor};
 
-use super::{Stored, Tier, on_host_or_nan, to_device};
+use super::{Home, Tier, on_host_or_nan, to_device};
 use crate::ops::cpu::Host;
 
 /// The most elements in a block, unless one row has more: 16 MiB.
@@ -19,17 +19,17 @@ pub(crate) fn ranges(shape: &[usize]) -> Vec<Range<usize>> {
 }
 
 /// A flat tensor. A block that has not been written is zeros, and takes no room.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Blocks {
     tier: Tier,
     device: Device,
-    blocks: Vec<(Range<usize>, Option<Stored>)>,
+    blocks: Vec<(Range<usize>, Arc<Home>)>,
 }
 
 impl Blocks {
     /// Zeros of `shape`, for use on `device`.
     pub(crate) fn new(tier: &Tier, shape: &[usize], device: &Device) -> Self {
-        let blocks = ranges(shape).into_iter().map(|range| (range, None)).collect();
+        let blocks = ranges(shape).into_iter().map(|range| (range, Arc::default())).collect();
         Self { tier: tier.clone(), device: device.clone(), blocks }
     }
 
@@ -41,8 +41,8 @@ impl Blocks {
     /// The same on the host.
     pub(crate) fn read(&self, range: Range<usize>) -> Vec<f32> {
         let mut values = Vec::new();
-        for (block, stored) in self.blocks.iter().filter(|(block, _)| range.contains(&block.start)) {
-            let part = stored.as_ref().map_or_else(|| vec![0.0; block.len()], |stored| stored.request().into_values());
+        for (block, home) in self.blocks.iter().filter(|(block, _)| range.contains(&block.start)) {
+            let part = self.tier.read(home).unwrap_or_else(|| vec![0.0; block.len()]);
             if *block == range {
                 return part;
             }
@@ -61,21 +61,21 @@ impl Blocks {
     /// The same from the host.
     pub(crate) fn write(&mut self, start: usize, values: Host) {
         let range = start..start + values.len();
-        for (block, stored) in self.blocks.iter_mut().filter(|(block, _)| range.contains(&block.start)) {
+        for (block, home) in self.blocks.iter().filter(|(block, _)| range.contains(&block.start)) {
             // The old block makes room for the new one.
-            *stored = None;
-            *stored = Some(self.tier.write(values.part(block.start - start..block.end - start)));
+            home.set(None);
+            home.set(Some(self.tier.write(values.part(block.start - start..block.end - start))));
             self.tier.wait();
         }
     }
 
     /// Makes it zeros again.
     pub(crate) fn clear(&mut self) {
-        self.blocks.iter_mut().for_each(|(_, stored)| *stored = None);
+        self.blocks.iter().for_each(|(_, home)| home.set(None));
     }
 
     pub(crate) fn is_clear(&self) -> bool {
-        self.blocks.iter().all(|(_, stored)| stored.is_none())
+        self.blocks.iter().all(|(_, home)| home.get().is_none())
     }
 
     pub(crate) fn tier(&self) -> &Tier {

@@ -9,15 +9,14 @@ use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     thread,
 };
 
-use crate::{Error, Result, ops::cpu::Host};
+use crate::{
+    Error, Result,
+    ops::cpu::{self, Host},
+};
 
 const ELEMENT: u64 = size_of::<f32>() as u64;
 
@@ -30,7 +29,6 @@ pub(super) struct SpillFile {
     folder: PathBuf,
     jobs: mpsc::Sender<Job>,
     space: Mutex<Space>,
-    written: AtomicU64,
 }
 
 /// The thread's own state.
@@ -60,13 +58,12 @@ impl SpillFile {
         let (jobs, queue) = mpsc::channel::<Job>();
         let work = move || queue.into_iter().for_each(|job| job(&mut worker));
         thread::Builder::new().name("spill".into()).spawn(work).map_err(Error::io(folder))?;
-        Ok(Self { folder: folder.to_owned(), jobs, space: Mutex::default(), written: AtomicU64::new(0) })
+        Ok(Self { folder: folder.to_owned(), jobs, space: Mutex::default() })
     }
 
     /// Starts to write `values`.
     pub(super) fn write(self: &Arc<Self>, values: Host) -> Extents {
         let runs = self.space().take(values.len() as u64);
-        self.written.fetch_add(values.len() as u64, Relaxed);
         let extents = Extents { file: self.clone(), runs: runs.clone() };
         self.queue(move |worker| {
             worker.visit(&runs, |file, part| file.write_all(bytemuck::cast_slice(&values[part])));
@@ -78,10 +75,6 @@ impl SpillFile {
         let copy = |failure: &io::Error| io::Error::new(failure.kind(), failure.to_string());
         let failure = self.ask(move |worker| worker.failure.as_ref().map(copy))();
         failure.map_or(Ok(()), |cause| Err(Error::io(&self.folder)(cause)))
-    }
-
-    pub(super) fn usage(&self) -> [u64; 2] {
-        [self.space().end, self.written.load(Relaxed)].map(|elements| elements * ELEMENT)
     }
 
     /// Queues `job`, and returns the function that waits for its answer.
@@ -127,7 +120,7 @@ impl Extents {
     pub(super) fn read(&self) -> impl FnOnce() -> Vec<f32> + use<> {
         let runs = self.runs.clone();
         self.file.ask(move |worker| {
-            let mut values = vec![0.0f32; runs.iter().map(|run| (run.end - run.start) as usize).sum()];
+            let mut values = cpu::arbitrary(runs.iter().map(|run| (run.end - run.start) as usize).sum());
             if !worker.visit(&runs, |file, part| file.read_exact(bytemuck::cast_slice_mut(&mut values[part]))) {
                 values.fill(f32::NAN);
             }
@@ -195,7 +188,7 @@ mod tests {
                     held.swap_remove(index.index(held.len()));
                 }
             }
-            prop_assert_eq!(file.usage()[0], fullest * ELEMENT);
+            prop_assert_eq!(file.space().end, fullest);
             prop_assert!(file.check().is_ok() && std::fs::read_dir(folder.path()).unwrap().count() <= usize::from(cfg!(windows)));
         }
     }

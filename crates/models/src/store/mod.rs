@@ -3,11 +3,16 @@
 //! Kernels see f32 tensors on their device. An activation that waits is [`Held`], and a parameter that is not on the
 //! device is [`Blocks`]. Only this module knows whether they are on the host or on disk, and how they are written there.
 
+mod ahead;
 mod blocks;
 mod disk;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
 
+use ahead::{Home, ReadAhead};
 pub use blocks::BLOCK;
 pub(crate) use blocks::{Blocks, ranges as block_ranges};
 use burn::tensor::{Device, Shape, Tensor};
@@ -23,27 +28,25 @@ use crate::{
 /// A disk may fail in the middle of a pass, which has to run to its end, since Burn frees a graph in no other way. So
 /// what the disk should have given is NaN, and the failure is kept for [`Tier::check`], which ends every step.
 #[derive(Clone, Debug)]
-pub struct Tier(Option<Arc<SpillFile>>);
+pub struct Tier {
+    file: Option<Arc<SpillFile>>,
+    ahead: Arc<Mutex<ReadAhead>>,
+}
 
 impl Tier {
     /// The host's memory, for a GPU.
     pub fn host() -> Self {
-        Self(None)
+        Self { file: None, ahead: Arc::default() }
     }
 
     /// A nameless file in `folder`. The system removes it when the process ends, however it ends.
     pub fn disk(folder: &Path) -> Result<Self> {
-        Ok(Self(Some(Arc::new(SpillFile::create(folder)?))))
+        Ok(Self { file: Some(Arc::new(SpillFile::create(folder)?)), ..Self::host() })
     }
 
     /// Waits for the writes that are under way, and returns the first failure of any read or write.
     pub fn check(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |file| file.check())
-    }
-
-    /// The most bytes that the disk has held at once, and all that have been written to it.
-    pub fn usage(&self) -> [u64; 2] {
-        self.0.as_ref().map_or([0; 2], |file| file.usage())
+        self.file.as_ref().map_or(Ok(()), |file| file.check())
     }
 
     /// Starts to copy `tensor` here. Until [`Tier::wait`] it may still take its memory.
@@ -56,9 +59,14 @@ impl Tier {
         _ = self.check();
     }
 
+    /// A parameter's block, if it has been written.
+    fn read(&self, home: &Arc<Home>) -> Option<Vec<f32>> {
+        self.ahead.lock().unwrap_or_else(PoisonError::into_inner).read(home)
+    }
+
     fn write(&self, values: Host) -> Stored {
         let shape = values.shape();
-        let place = match &self.0 {
+        let place = match &self.file {
             None => Place::Host(values.into_unshared()),
             Some(file) => Place::Disk(file.write(values)),
         };
@@ -82,13 +90,13 @@ enum Place {
 /// A tensor on its way from a [`Tier`].
 pub(crate) struct Arriving {
     shape: Shape,
-    values: Box<dyn FnOnce() -> Vec<f32>>,
+    values: Box<dyn FnOnce() -> Vec<f32> + Send>,
 }
 
 impl Stored {
     /// Starts to read it.
     pub(crate) fn request(&self) -> Arriving {
-        let values: Box<dyn FnOnce() -> Vec<f32>> = match &*self.place {
+        let values: Box<dyn FnOnce() -> Vec<f32> + Send> = match &*self.place {
             Place::Disk(extents) => Box::new(extents.read()),
             Place::Host(values) => {
                 let values = values.clone();

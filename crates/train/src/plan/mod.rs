@@ -210,7 +210,7 @@ impl<T: Task> Search<'_, T> {
         let largest = self.task.params().iter().map(|param| placement::bytes(param.elements())).max();
         // A bundle that is being read from the slower tier, and one that is being written.
         let bundle = Bytes(costs.iter().map(|cost| cost.output).max().filter(|_| best.route.parked > 0).unwrap_or(0));
-        let running = inputs + largest.unwrap_or_default() * 2 + bundle * 2 + offloaded;
+        let running = inputs + largest.unwrap_or_default() * 2 + bundle * 2 + best.placed.ahead + offloaded;
         let all = self.backend.host_overhead + self.data + running.max(self.outline.indexing_bytes);
         (self.backend.kernels != Kernels::Cpu).then_some(all)
     }

@@ -41,6 +41,8 @@ pub(super) struct Placed {
     pub(super) away: Holdings,
     /// The largest parameter on the device.
     pub(super) largest: Bytes,
+    /// The largest block that is away. The host holds one while it is read ahead.
+    pub(super) ahead: Bytes,
 }
 
 impl Placement {
@@ -70,8 +72,13 @@ impl Placement {
 
     /// `moments` is the optimizer's tensors for each weight, or `None` for forward passes alone.
     pub(super) fn apply(self, params: &Params, moments: Option<usize>, backend: &Backend) -> Placed {
-        let mut placed =
-            Placed { placement: self, on_device: Holdings::default(), away: Holdings::default(), largest: Bytes(0) };
+        let mut placed = Placed {
+            placement: self,
+            on_device: Holdings::default(),
+            away: Holdings::default(),
+            largest: Bytes(0),
+            ahead: Bytes(0),
+        };
         for param in params.iter() {
             let (bytes, footprint) = (bytes(param.elements()), backend.footprint(bytes(param.elements())));
             let (holdings, size) = match self.holds_away(param) {
@@ -86,6 +93,9 @@ impl Placement {
                 false => placed.on_device.optimizer = placed.on_device.optimizer + footprint * moments.unwrap_or(0),
             }
             placed.on_device.activations = placed.on_device.activations.max(self.visiting(param, moments));
+            if self.holds_away(param) || (moments.is_some() && param.elements() >= self.moments) {
+                placed.ahead = placed.ahead.max(block(param));
+            }
             placed.largest = placed.largest.max(if self.holds_away(param) { Bytes(0) } else { bytes });
         }
         placed
@@ -93,7 +103,7 @@ impl Placement {
 
     /// What is on the device for a moment while `param` is loaded, updated or saved.
     fn visiting(&self, param: &Param, moments: Option<usize>) -> Bytes {
-        let block = bytes(param.elements().min(BLOCK.max(param.shape().iter().skip(1).product())));
+        let block = block(param);
         match (self.holds_away(param), moments) {
             (true, moments) => block * (2 + moments.unwrap_or(0)),
             // Moments of several blocks are put together one block at a time.
@@ -125,6 +135,11 @@ impl Holdings {
     pub(crate) fn total(&self) -> Bytes {
         self.lines().into_iter().map(|(_, bytes)| bytes).sum()
     }
+}
+
+/// The largest block that `param` is cut into.
+fn block(param: &Param) -> Bytes {
+    bytes(param.elements().min(BLOCK.max(param.shape().iter().skip(1).product())))
 }
 
 pub(super) fn bytes(elements: usize) -> Bytes {

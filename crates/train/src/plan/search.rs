@@ -109,7 +109,7 @@ impl<T: Task> Search<'_, T> {
         // Indexing had the room of all tensors.
         let tensors = held.weights + held.gradients + held.optimizer;
         let indexing = Bytes(on_host(self.outline.indexing_bytes).0.saturating_sub(tensors.0));
-        let activations = Bytes(route.peak).max(held.activations);
+        let activations = Bytes(route.peak).max(held.activations) + on_host(placed.ahead);
         Breakdown {
             overhead: self.backend.overhead(activations.0, route.stages),
             weights: held.weights,

@@ -98,7 +98,7 @@ impl DerefMut for Host {
 
 /// `count` initialised numbers that may be any at all.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-fn arbitrary(count: usize) -> Vec<f32> {
+pub(crate) fn arbitrary(count: usize) -> Vec<f32> {
     const IN_A_PAGE: usize = 1024;
     let mut values = Vec::<f32>::with_capacity(count);
     let room = &mut values.spare_capacity_mut()[..count];
@@ -116,7 +116,7 @@ fn arbitrary(count: usize) -> Vec<f32> {
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn arbitrary(count: usize) -> Vec<f32> {
+pub(crate) fn arbitrary(count: usize) -> Vec<f32> {
     vec![0.0; count]
 }
 

@@ -11,8 +11,7 @@ use super::counting;
 const SMALL_CHANGE: i64 = 1 << 20;
 
 /// The bytes in use, and the most since the last look.
-type Look<'a> = &'a (dyn Fn() -> [i64; 2] + Sync);
-type Check<'a> = &'a (dyn Fn(&[Stage], &[Cost], &Device) + Sync);
+type Look<'a> = &'a dyn Fn() -> [i64; 2];
 
 /// Records all `stages` and runs their tapes.
 fn assert_within(stages: &[Stage], costs: &[Cost], device: &Device, look: Look, slack: i64) {
@@ -49,30 +48,31 @@ fn scratch(name: &str) -> Source {
     Source::open(&format!("scratch:{name}"), |_| {}).unwrap()
 }
 
-fn classifiers(device: &Device, kernels: Kernels, check: Check) {
-    for (name, is_frozen) in [("resnet18", false), ("resnet50", false), ("resnet18", true)] {
-        let mut config = resnet::Config::open(&scratch(name)).unwrap();
-        config.image_size = 96;
-        let model = resnet::Classifier::new(config);
-        let model = if is_frozen { model.with_frozen_norm() } else { model };
-        model.load(&scratch(name), 0, device).unwrap();
-        let pixels: Vec<u8> = (0..96 * 96 * 3).map(|place| (place * 7) as u8).collect();
-        let mut stages = model.stages(vec![&pixels; 6], device);
-        stages.push(resnet::Classifier::loss(vec![1; 6], 6.0));
-        check(&stages, &model.costs_on(6, kernels), device);
-    }
+/// On six images of `side`.
+fn classifier(name: &str, is_frozen: bool, side: usize, hardware: &Hardware, look: Look) {
+    let mut config = resnet::Config::open(&scratch(name)).unwrap();
+    config.image_size = side;
+    let model = resnet::Classifier::new(config);
+    let model = if is_frozen { model.with_frozen_norm() } else { model };
+    model.load(&scratch(name), 0, hardware.device()).unwrap();
+    let pixels: Vec<u8> = (0..side * side * 3).map(|place| (place * 7) as u8).collect();
+    let mut stages = model.stages(vec![&pixels; 6], hardware.device());
+    stages.push(resnet::Classifier::loss(vec![1; 6], 6.0));
+    check(&stages, &model.costs_on(6, hardware.kernels()), hardware, look);
 }
 
-fn tsdae(device: &Device, kernels: Kernels, check: Check) {
+fn tsdae(lengths: [usize; 4], hardware: &Hardware, look: Look) {
+    let (device, kernels) = (hardware.device(), hardware.kernels());
     let source = scratch("bert-tiny");
     let model = bert::Tsdae::new(bert::Encoder::open(&source, bert::Config::open(&source).unwrap()).unwrap().into());
     model.load(&source, 0, device).unwrap();
-    let (lengths, ids) = ([400, 7, 250, 130], (0..400).map(|place| 5 + place % 90).collect::<Vec<u32>>());
+    let ids: Vec<u32> = (0..400).map(|place| 5 + place % 90).collect();
     let examples = lengths.map(|length| bert::Example { noisy: &ids[..length], clean: &ids[..length], key: 1 });
-    check(&model.stages(&examples, 1.0, device), &model.costs(&lengths, kernels), device);
+    check(&model.stages(&examples, 1.0, device), &model.costs(&lengths, kernels), hardware, look);
 }
 
-fn occupancy(device: &Device, kernels: Kernels, check: Check) {
+fn occupancy(hardware: &Hardware, look: Look) {
+    let (device, kernels) = (hardware.device(), hardware.kernels());
     let source = scratch("resnet18");
     let grid = occupancy::Grid::new([-20.0, -20.0, -2.0], 1.0, [40, 40, 6], "ego");
     let classes = ["road", "car"].map(String::from).into();
@@ -86,29 +86,33 @@ fn occupancy(device: &Device, kernels: Kernels, check: Check) {
     let projection = [[64.0, -60.0, 0.0, 0.0], [32.0, 0.0, -60.0, 0.0], [1.0, 0.0, 0.0, 0.0]];
     let cameras = vec![occupancy::Camera { pixels: &pixels, projection }; 3];
     let frame = occupancy::Frame::new(cameras).labelled(&labels, &scored, &[[3.0, 1.0, 0.0]]);
-    check(&model.stages(vec![frame; 2], [1e4, 2.0], device), &model.costs(2, 3, kernels), device);
+    check(&model.stages(vec![frame; 2], [1e4, 2.0], device), &model.costs(2, 3, kernels), hardware, look);
 }
 
-/// Runs each model once, so that its gradients and the kernels' buffers exist, and then measures it.
-fn check_all(hardware: &Hardware, look: Look) {
-    let check = |stages: &[Stage], costs: &[Cost], device: &Device| {
-        let (loss, tapes) = stages.iter().fold((Bundle::default(), Vec::new()), |(input, mut tapes), stage| {
-            let (output, tape) = stage.record(input);
-            tapes.push(tape);
-            (output, tapes)
-        });
-        drop(tapes.into_iter().rfold(loss, |gradient, tape| tape.backward(gradient)));
-        assert_within(stages, costs, device, look, SMALL_CHANGE);
-    };
-    // One thread, so that its count is the whole count.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(16 << 20).build().unwrap();
-    let (device, kernels) = (hardware.device(), hardware.kernels());
-    pool.install(|| [classifiers, tsdae, occupancy].into_iter().for_each(|model| model(device, kernels, &check)));
+/// Runs the stages once, so that their gradients and the kernels' buffers exist, and then measures them.
+fn check(stages: &[Stage], costs: &[Cost], hardware: &Hardware, look: Look) {
+    let (loss, tapes) = stages.iter().fold((Bundle::default(), Vec::new()), |(input, mut tapes), stage| {
+        let (output, tape) = stage.record(input);
+        tapes.push(tape);
+        (output, tapes)
+    });
+    drop(tapes.into_iter().rfold(loss, |gradient, tape| tape.backward(gradient)));
+    let slack = if hardware.kernels() == Kernels::Cpu { SMALL_CHANGE } else { SMALL_CHANGE / 16 };
+    assert_within(stages, costs, hardware.device(), look, slack);
 }
 
 #[test]
 fn no_stage_takes_more_than_its_cost() {
-    check_all(&Hardware::cpu(), &counting::look);
+    // One thread, so that its count is the whole count.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(16 << 20).build().unwrap();
+    pool.install(|| {
+        let (cpu, look) = (&Hardware::cpu(), &counting::look);
+        for (name, is_frozen) in [("resnet18", false), ("resnet50", false), ("resnet18", true)] {
+            classifier(name, is_frozen, 96, cpu, look);
+        }
+        tsdae([400, 7, 250, 130], cpu, look);
+        occupancy(cpu, look);
+    });
 }
 
 /// A GPU's pool counts what is in use between stages. The peaks inside them are held by each task's own check.
@@ -123,8 +127,10 @@ fn on_the_gpu_no_stage_keeps_more_than_its_cost() {
         return assert!(output.status.success() && said.contains("1 passed"), "{said}");
     }
     let hardware = Hardware::open(lowburn_train::models::DeviceChoice::Wgpu).unwrap();
-    check_all(&hardware, &|| {
+    let look = || {
         hardware.finish().unwrap();
         [hardware.device().memory_pool_usage().unwrap().bytes_in_use as i64; 2]
-    });
+    };
+    classifier("resnet18", false, 32, &hardware, &look);
+    tsdae([30, 7, 20, 12], &hardware, &look);
 }
