@@ -9,7 +9,7 @@ use super::{
     input::{Content, Entry, entries},
     roles::{Kind, Roles},
 };
-use crate::{Bytes, Error, Key, Result, Skipped};
+use crate::{Bytes, Error, Key, Result, Skipped, table::Table};
 
 /// Files to measure a model by, told apart by their columns.
 #[derive(Clone, Debug)]
@@ -55,12 +55,13 @@ pub struct Rows<T> {
 impl Benchmark {
     /// Reads files and folders as [`Corpus::open`] does. The first file decides the kind.
     pub fn open(paths: &[PathBuf], options: &CorpusOptions) -> Result<Self> {
-        let kind = first_kind(paths, options)?;
+        let kind = first_table(paths, options, |table| Ok(Roles::of_benchmark(table, options)?.kind()))?;
+        let kind = kind.unwrap_or(Kind::Sentences);
         let corpus = Corpus::of(paths, options, kind)?;
         Ok(match kind {
-            Kind::Sentences => Self::Text(corpus),
-            Kind::Labelled => Self::Labelled(Rows { corpus, parse: Labelled::parse }),
-            Kind::Pairs => Self::Pairs(Rows { corpus, parse: Pair::parse }),
+            Kind::Sentences | Kind::Matches(_) => Self::Text(corpus),
+            Kind::Labelled => Self::Labelled(corpus.into()),
+            Kind::Pairs => Self::Pairs(corpus.into()),
         })
     }
 
@@ -112,6 +113,15 @@ impl Benchmark {
 }
 
 impl<T> Rows<T> {
+    pub(super) fn new(corpus: Corpus, parse: fn(&str) -> Option<T>) -> Self {
+        Self { corpus, parse }
+    }
+
+    /// The rows as sentences, with tabs between their fields. A part of it, such as a hold-out, converts back to rows.
+    pub fn corpus(&self) -> &Corpus {
+        &self.corpus
+    }
+
     /// The number of rows, without the skipped ones.
     pub fn len(&self) -> u64 {
         self.corpus.len()
@@ -129,6 +139,18 @@ impl<T> Rows<T> {
     }
 }
 
+impl From<Corpus> for Rows<Pair> {
+    fn from(corpus: Corpus) -> Self {
+        Self::new(corpus, Pair::parse)
+    }
+}
+
+impl From<Corpus> for Rows<Labelled> {
+    fn from(corpus: Corpus) -> Self {
+        Self::new(corpus, Labelled::parse)
+    }
+}
+
 impl Pair {
     fn parse(row: &str) -> Option<Self> {
         let mut fields = row.split('\t');
@@ -142,24 +164,25 @@ impl Labelled {
     }
 }
 
-fn first_kind(paths: &[PathBuf], options: &CorpusOptions) -> Result<Kind> {
-    let mut kind = None;
+/// What `look` makes of the first file that is not passed over, if that is a table.
+pub(super) fn first_table<T>(
+    paths: &[PathBuf],
+    options: &CorpusOptions,
+    look: impl Fn(&Table) -> Result<T>,
+) -> Result<Option<T>> {
+    let of_entry = |entry: Entry| match entry.input.map(|input| input.content) {
+        Ok(Content::Table(table)) if !entry.is_named && lacks_text(&table, options) => None,
+        Ok(Content::Table(table)) => Some(look(&table).map(Some)),
+        Ok(Content::Text(_)) => Some(Ok(None)),
+        Err(Error::Invalid { .. }) if !entry.is_named => None,
+        Err(error) => Some(Err(error)),
+    };
+    let mut first = None;
     files::walk(paths, &mut |path, found| {
-        if kind.is_none() {
-            kind = entries(path, found, options).find_map(|entry| kind_of(entry, options).transpose()).transpose()?;
+        if first.is_none() {
+            first = entries(path, found, options).find_map(of_entry).transpose()?;
         }
         Ok(())
     })?;
-    Ok(kind.unwrap_or(Kind::Sentences))
-}
-
-/// The kind of a file, unless it is one that is passed over.
-fn kind_of(entry: Entry, options: &CorpusOptions) -> Result<Option<Kind>> {
-    match entry.input.map(|input| input.content) {
-        Ok(Content::Table(table)) if !entry.is_named && lacks_text(&table, options) => Ok(None),
-        Ok(Content::Table(table)) => Ok(Some(Roles::of_benchmark(&table, options)?.kind())),
-        Ok(Content::Text(_)) => Ok(Some(Kind::Sentences)),
-        Err(Error::Invalid { .. }) if !entry.is_named => Ok(None),
-        Err(error) => Err(error),
-    }
+    Ok(first.flatten())
 }

@@ -23,8 +23,8 @@ pub(super) const LABEL: [&str; 9] =
     ["label", "category", "class", "intent", "topic", "target", "categoria", "classe", "rótulo"];
 const ID: [&str; 3] = ["id", "idx", "index"];
 /// Other names that mark a row as the header.
-const OTHER: [&str; 9] =
-    ["question", "answer", "title", "body", "review", "comment", "message", "query", "description"];
+const OTHER: [&str; 10] =
+    ["anchor", "question", "answer", "title", "body", "review", "comment", "message", "query", "description"];
 
 /// The names that mark a row as the header, with those that the user asked for.
 pub(super) fn known_names(options: &CorpusOptions) -> Vec<&str> {

@@ -6,6 +6,7 @@ use super::{
     CorpusOptions, SENTENCE_LIMIT, columns, files,
     input::{Content, Entry, entries},
     markup::{self, Filter, LOOKAHEAD},
+    matches,
     notes::{Remarks, Rooted, Roots},
     roles::{Kind, Roles},
     splitter::{Piece, Splitter, tidy},
@@ -116,6 +117,7 @@ impl Pass<'_, '_> {
         let roles = match self.kind {
             Kind::Sentences => Roles::Text(columns::text(table, self.options)?),
             Kind::Labelled | Kind::Pairs => Roles::of_benchmark(table, self.options)?,
+            Kind::Matches(_) => matches::checked_roles(table, self.kind)?,
         };
         if roles.kind() != self.kind {
             return Err(other_kind(table.path()));
@@ -140,13 +142,13 @@ impl Pass<'_, '_> {
         while let Some(row) = table.next().transpose()? {
             self.writer.line = row.line;
             let locate = || table.locate(row.line);
-            match (&row.cells, roles) {
-                (Ok(cells), Roles::Text(column)) if !cells[column].is_empty() => {
+            match (&row.cells, &roles) {
+                (Ok(cells), &Roles::Text(column)) if !cells[column].is_empty() => {
                     values(table, column, &cells[column])
                         .try_for_each(|value| self.cell(value, &mut splitter, locate))?;
                 }
                 (Ok(cells), _) => {
-                    let sample = self.sample(cells, roles, no_label);
+                    let sample = self.sample(cells, &roles, no_label);
                     self.keep(sample, locate)?;
                 }
                 (Err(fault), _) => self.skip(locate(), fault.clone())?,
@@ -167,13 +169,22 @@ impl Pass<'_, '_> {
     }
 
     /// A row as a line of the spool, or why it is skipped.
-    fn sample(&mut self, cells: &[String], roles: Roles, no_label: &str) -> Result<String, String> {
+    fn sample(&mut self, cells: &[String], roles: &Roles, no_label: &str) -> Result<String, String> {
         let mut text = |column: usize| {
             let (text, cut) = tidy(&cells[column]);
             self.accept(&text, cut).map(Cow::into_owned)
         };
-        match roles {
+        match *roles {
             Roles::Text(column) => text(column),
+            Roles::Matches { label: Some(label), .. } if matches::is_match(&cells[label]) != Some(true) => {
+                Err(format!("the label `{:.20}` does not say that the texts match", cells[label]))
+            }
+            Roles::Matches { ref texts, .. } => {
+                let mut all = texts.iter().map(|&column| text(column)).collect::<Result<Vec<_>, _>>()?;
+                all.iter_mut()
+                    .for_each(|text| text.truncate(text.floor_char_boundary(matches::ROW_LIMIT / texts.len())));
+                Ok(all.join("\t"))
+            }
             Roles::Labelled { text: column, label } => match tidy(&cells[label]).0.as_str() {
                 label if NO_LABEL.contains(&label) || label == no_label => Err("the row has no label".into()),
                 label => Ok(format!("{}\t{label}", text(column)?)),

@@ -21,14 +21,28 @@ pub(super) enum Kind {
     Sentences,
     Labelled,
     Pairs,
+    /// So many texts.
+    Matches(usize),
 }
 
 /// The columns that make up a sample.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Roles {
     Text(usize),
-    Labelled { text: usize, label: usize },
-    Pair { first: usize, second: usize, score: usize },
+    Labelled {
+        text: usize,
+        label: usize,
+    },
+    Pair {
+        first: usize,
+        second: usize,
+        score: usize,
+    },
+    /// An anchor, its match and any negatives. The label says whether the first two do match.
+    Matches {
+        texts: Vec<usize>,
+        label: Option<usize>,
+    },
 }
 
 impl Roles {
@@ -50,18 +64,26 @@ impl Roles {
         Ok(asked.or_else(|| label(table, text)).map_or(Self::Text(text), |label| Self::Labelled { text, label }))
     }
 
-    pub(super) fn kind(self) -> Kind {
+    pub(super) fn kind(&self) -> Kind {
         match self {
             Self::Text(_) => Kind::Sentences,
             Self::Labelled { .. } => Kind::Labelled,
             Self::Pair { .. } => Kind::Pairs,
+            Self::Matches { texts, .. } => Kind::Matches(texts.len()),
         }
     }
 
     /// The columns by name, for a note.
-    pub(super) fn describe(self, table: &Table) -> String {
+    pub(super) fn describe(&self, table: &Table) -> String {
         let name = |at: usize| format!("`{:.80}`", table.columns()[at]);
-        match self {
+        match *self {
+            Self::Matches { ref texts, label } => {
+                let negatives: Vec<_> = texts[2..].iter().map(|&at| name(at)).collect();
+                let negatives = (!negatives.is_empty()).then(|| format!(", negatives in {}", negatives.join(" and ")));
+                let label = label.map(|label| format!(", rows with a 0 in {} left out", name(label)));
+                let more: String = negatives.into_iter().chain(label).collect();
+                format!("anchors in column {}, their matches in {}{more}", name(texts[0]), name(texts[1]))
+            }
             Self::Text(text) => format!("text in column {} (--column)", name(text)),
             Self::Labelled { text, label } => {
                 format!("text in column {} (--column), labels in {} (--label-column)", name(text), name(label))
@@ -78,8 +100,9 @@ impl Roles {
     }
 
     /// A note on the other columns that hold sentences, if there are any.
-    pub(super) fn unused(self, table: &Table) -> Option<String> {
-        let used = match self {
+    pub(super) fn unused(&self, table: &Table) -> Option<String> {
+        let used = match *self {
+            Self::Matches { ref texts, .. } => texts.clone(),
             Self::Text(text) => vec![text],
             Self::Labelled { text, label } => vec![text, label],
             Self::Pair { first, second, .. } => vec![first, second],

@@ -54,9 +54,9 @@ impl Selection {
         let (mut before, mut held, mut range) = (vec![0], 0, [u64::MAX, 0]);
         for block in 0..spool.blocks(List::Samples) {
             for (_, text) in self.of(spool, block, &spool.read(List::Samples, block)?) {
-                let draw = key.named(text).bits();
-                held += u64::from(draw < below);
-                range = [range[0].min(draw), range[1].max(draw)];
+                let drawn = draw(key, text);
+                held += u64::from(drawn < below);
+                range = [range[0].min(drawn), range[1].max(drawn)];
             }
             before.push(held);
         }
@@ -89,9 +89,14 @@ impl Rule {
             Self::Position { total, held, key } => {
                 drawn_before(at + 1, total, held, key) > drawn_before(at, total, held, key)
             }
-            Self::Content { key, below, .. } => key.named(text).bits() < below,
+            Self::Content { key, below, .. } => draw(key, text) < below,
         }
     }
+}
+
+/// A row draws by its first text, so that an anchor is on one side with all of its matches.
+fn draw(key: Key, row: &str) -> u64 {
+    key.named(row.split('\t').next().unwrap_or(row)).bits()
 }
 
 /// How many of the samples that [`Rule::Position`] draws come before `at`.

@@ -148,6 +148,21 @@ impl Config {
         self.modules.prompt()
     }
 
+    /// What is put before a query, and before a text that queries search.
+    pub fn search_prompts(&self) -> [&str; 2] {
+        self.modules.search_prompts()
+    }
+
+    /// Replaces those of [`Config::search_prompts`] that are given. The saved model keeps them.
+    pub fn set_search_prompts(&mut self, prompts: [Option<&str>; 2]) {
+        self.modules.set_search_prompts(prompts);
+    }
+
+    /// Whether a prompt's tokens count in the pooling. Leaving them out is not supported.
+    pub fn pools_prompts(&self) -> bool {
+        self.modules.pools_prompts()
+    }
+
     /// The text under `key` in `config.json`.
     pub(super) fn text(&self, key: &str) -> Option<&str> {
         self.json.get(key)?.as_str()

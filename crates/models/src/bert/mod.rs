@@ -15,6 +15,7 @@
 //! ```
 
 mod config;
+mod contrast;
 mod decoder;
 mod dense;
 mod encoder;
@@ -27,6 +28,7 @@ mod tokenizer;
 mod transformer;
 
 pub use config::Config;
+pub use contrast::{Contrast, Group, PairLoss};
 pub use decoder::{Example, Tsdae};
 pub use encoder::Encoder;
 pub use neighbours::Neighbours;

@@ -21,6 +21,8 @@ const SUPPORTED: &str =
 const TANH: &str = "torch.nn.modules.activation.Tanh";
 const IDENTITY: &str = "torch.nn.modules.linear.Identity";
 const SAVED_SETTINGS: [&str; 4] = ["prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim"];
+/// The names under which sentence-transformers looks for the prompts of queries and of documents.
+const SEARCH_PROMPTS: [&[&str]; 2] = [&["query"], &["document", "passage", "corpus"]];
 /// Each pooling and its switch in the earlier layout.
 const SWITCHES: [(Pooling, &str); 6] = [
     (Pooling::Cls, "pooling_mode_cls_token"),
@@ -146,6 +148,28 @@ impl Modules {
         let chosen =
             || self.settings.get("prompts")?.get(self.settings.get("default_prompt_name")?.as_str()?)?.as_str();
         chosen().unwrap_or_default()
+    }
+
+    /// The prompts of queries and of what they search, each else the default one.
+    pub(super) fn search_prompts(&self) -> [&str; 2] {
+        let named =
+            |name: &&str| self.settings.get("prompts")?.get(*name)?.as_str().filter(|prompt| !prompt.is_empty());
+        SEARCH_PROMPTS.map(|names| names.iter().find_map(named).unwrap_or(self.prompt()))
+    }
+
+    pub(super) fn set_search_prompts(&mut self, prompts: [Option<&str>; 2]) {
+        for (names, prompt) in SEARCH_PROMPTS.into_iter().zip(prompts).filter(|(_, prompt)| prompt.is_some()) {
+            let mut all = self.settings.get("prompts").and_then(Value::as_object).cloned().unwrap_or_default();
+            all.retain(|name, _| {
+                !names.contains(&&**name) || self.settings.get("default_prompt_name") == Some(&json!(name))
+            });
+            all.insert(names[0].into(), json!(prompt));
+            self.settings.insert("prompts".into(), all.into());
+        }
+    }
+
+    pub(super) fn pools_prompts(&self) -> bool {
+        !self.skips_prompt
     }
 
     /// Writes all but the weights.

@@ -24,6 +24,8 @@ pub(crate) mod maps;
 pub(crate) mod norm;
 #[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod packing;
+#[cfg(feature = "text")]
+pub(crate) mod pair_loss;
 pub(crate) mod pool;
 #[cfg(feature = "text")]
 pub(crate) mod rows;

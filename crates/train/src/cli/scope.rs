@@ -15,12 +15,12 @@ use crate::tasks::note;
 const SHARED_WITH_CHECK: &[&str] = &["data", "val", "strict", "config"];
 /// The tasks' own flags that only `train` and `plan` use.
 const TRAINING_ONLY: &[&str] =
-    &["batch_norm", "no_augment", "dropout", "gaussians", "resnet_groups", "width", "blocks"];
+    &["batch_norm", "no_augment", "dropout", "gaussians", "resnet_groups", "width", "blocks", "scale", "matryoshka"];
 /// More of the tasks' own flags that one command does not use.
 const UNUSED: &[(&str, &[&str])] = &[
-    ("check", &["image_size", "max_tokens", "pooling", "scales"]),
-    ("eval", &["voxel_size"]),
-    ("predict", &["voxel_size", "noise", "score_column"]),
+    ("check", &["image_size", "max_tokens", "pooling", "scales", "query_prompt", "passage_prompt"]),
+    ("eval", &["loss", "voxel_size"]),
+    ("predict", &["loss", "query_prompt", "passage_prompt", "voxel_size", "noise", "score_column"]),
 ];
 /// A flag, and another that leaves it with nothing to do.
 const OVERRULED: &[(&str, &str)] = &[

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use lowburn_data::{
     Bytes, Key, Skipped,
-    text::{Benchmark, Corpus, CorpusOptions, EmbeddingWriter, Lines, Split, delete_words},
+    text::{Corpus, CorpusOptions, EmbeddingWriter, Lines, Split, delete_words},
 };
 
-use super::{NOISE, Options, TextTask, passes, roster};
+use super::{
+    NOISE, Options, TextTask, passes, roster,
+    set::{Form, Set},
+};
 use crate::{
-    Result,
+    Error, Result,
     report::clip,
     tasks::{Census, Job, Purpose, Recipe, ValBy, note, note_trial, split::list_held_out},
 };
@@ -22,8 +25,8 @@ const SHOWN: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Inputs {
-    pub(super) training: Option<Corpus>,
-    pub(super) validation: Option<Benchmark>,
+    pub(super) training: Option<Set>,
+    pub(super) validation: Option<Set>,
     /// Whether `validation` comes from files of its own.
     apart: bool,
     /// The files to train on, and all their sentences, held out or not.
@@ -46,7 +49,7 @@ impl Inputs {
             Purpose::Train => Self::for_training(job),
             Purpose::Evaluate => {
                 let all = benchmark(&job.data, &job.options.benchmark())?;
-                Ok(Self { bytes: all.memory(), validation: Some(all), apart: true, ..Self::default() })
+                Ok(Self { bytes: all.corpus().memory(), validation: Some(all), apart: true, ..Self::default() })
             }
             Purpose::Predict => Self::for_prediction(job),
         }
@@ -55,7 +58,7 @@ impl Inputs {
     fn for_prediction(job: &Job<Options>) -> Result<Self> {
         let (options, writing) = (job.options.corpus(), EmbeddingWriter::MEMORY + passes::TEXTS);
         if options.split != Split::Lines || options.min_chars > 1 {
-            let all = corpus(job)?;
+            let all = corpus(job, Form::Text)?;
             let (bytes, embedded) = (all.memory() + writing, all.len());
             return Ok(Self { bytes, embedded, sentences: Some(all), ..Self::default() });
         }
@@ -72,51 +75,47 @@ impl Inputs {
     pub(super) fn for_trial(mut self, job: &Job<Options>) -> Self {
         let Some(most) = job.max_samples.map(u64::from) else { return self };
         let all = self.samples();
-        self.training = self.training.map(|corpus| corpus.at_most(most, job.trial_key()));
-        self.validation = self.validation.map(|benchmark| benchmark.at_most(most, job.trial_key()));
+        let cut = |set: Set| set.form().of(set.corpus().at_most(most, job.trial_key()));
+        (self.training, self.validation) = (self.training.map(cut), self.validation.map(cut));
         self.embedded = self.embedded.min(most);
         note_trial(self.samples(), all, "sentences");
         self
     }
 
     fn for_training(job: &mut Job<Options>) -> Result<Self> {
+        let form = training_form(job)?;
         let (all, left_out) = match &job.resumed {
-            Some(run) => roster::resume(run, &job.data, || corpus(job))?,
-            None => (corpus(job)?, Vec::new()),
+            Some(run) => roster::resume(run, &job.data, || corpus(job, form))?,
+            None => (corpus(job, form)?, Vec::new()),
         };
         let (origin, apart) = (Some((job.data.clone(), all.clone())), !job.val.is_empty());
         let (training, validation) = if job.no_eval {
             (all, None)
         } else if apart {
-            (all, Some(validation(job)?))
+            (all, Some(validation(job, form)?))
         } else {
             let (training, held_out) = hold_out(&all, job)?;
-            (training, (!held_out.is_empty()).then_some(Benchmark::Text(held_out)))
+            (training, (!held_out.is_empty()).then(|| form.of(held_out)))
         };
         let scored = match &validation {
-            Some(Benchmark::Pairs(rows)) => format!("{} scored pairs", rows.len()),
-            Some(Benchmark::Labelled(rows)) => format!("{} labelled sentences", rows.len()),
+            Some(set) if set.form() != form => format!("{} {}", set.corpus().len(), set.form().unit()),
             _ => validation.as_ref().map_or(0, rows).to_string(),
         };
-        note(format!("{} sentences to train on and {scored} to validate on", training.len()));
-        let bytes = training.memory() + validation.iter().filter(|_| apart).map(Benchmark::memory).sum();
-        Ok(Self { training: Some(training), validation, apart, origin, left_out, bytes, ..Self::default() })
+        note(format!("{} {} to train on and {scored} to validate on", training.len(), form.unit()));
+        let bytes = training.memory() + validation.iter().filter(|_| apart).map(|set| set.corpus().memory()).sum();
+        Ok(Self { training: Some(form.of(training)), validation, apart, origin, left_out, bytes, ..Self::default() })
     }
 
     /// Writes the roster and `held-out.csv` of the run in `folder`.
     pub(super) fn record(&self, folder: &Path) -> Result<()> {
-        let held_out = match &self.validation {
-            Some(Benchmark::Text(corpus)) if !self.apart => Some(corpus),
-            _ => None,
-        };
-        let rows = held_out.into_iter().flat_map(Corpus::located);
+        let rows = self.validation.iter().filter(|_| !self.apart).flat_map(|set| set.corpus().located());
         list_held_out(folder, ["source", "text"], rows.map(|row| Ok(row.map(<[String; 2]>::from)?)))?;
         self.origin.iter().try_for_each(|(paths, whole)| roster::record(folder, paths, whole))
     }
 
     /// The sentences to train on, else the rows to score or to embed.
     pub(super) fn samples(&self) -> u64 {
-        self.training.as_ref().map(Corpus::len).or(self.validation.as_ref().map(rows)).unwrap_or(self.embedded)
+        self.training.as_ref().or(self.validation.as_ref()).map_or(self.embedded, rows)
     }
 
     /// What `predict` embeds, in order.
@@ -131,21 +130,23 @@ impl Inputs {
     }
 
     pub(super) fn skipped(&self) -> impl Iterator<Item = Skipped> {
-        let more = self.validation.iter().filter(|_| self.apart).flat_map(Benchmark::skipped);
-        self.training.iter().chain(&self.sentences).flat_map(Corpus::skipped).chain(more)
+        let sets = self.training.iter().chain(self.validation.iter().filter(|_| self.apart));
+        sets.map(Set::corpus).chain(&self.sentences).flat_map(Corpus::skipped)
     }
 
     pub(super) fn fingerprint(&self) -> String {
-        let parts = self.training.iter().map(Corpus::fingerprint);
-        parts.chain(self.validation.iter().map(Benchmark::fingerprint)).collect::<Vec<_>>().join("-")
+        let parts = self.training.iter().chain(&self.validation).map(|set| set.corpus().fingerprint());
+        parts.collect::<Vec<_>>().join("-")
     }
 }
 
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {
-    let (all, more) = (corpus(job)?, (!job.val.is_empty()).then(|| validation(job)).transpose()?);
+    let form = training_form(job)?;
+    let (all, more) = (corpus(job, form)?, (!job.val.is_empty()).then(|| validation(job, form)).transpose()?);
     let samples = all.len() + more.as_ref().map_or(0, rows);
-    let skipped = all.skipped().chain(more.into_iter().flat_map(|benchmark| benchmark.skipped()));
-    Ok(Census { samples, classes: Vec::new(), lines: specimens(&all, &job.options)?, skipped: Box::new(skipped) })
+    let skipped = all.skipped().chain(more.into_iter().flat_map(|set| set.corpus().skipped()));
+    let lines = if form == Form::Text { specimens(&all, &job.options)? } else { some_rows(&all)? };
+    Ok(Census { samples, classes: Vec::new(), lines, skipped: Box::new(skipped) })
 }
 
 /// A few sentences from all over the corpus, each with a noisy copy such as the encoder reads.
@@ -158,6 +159,17 @@ fn specimens(corpus: &Corpus, options: &Options) -> Result<Vec<String>> {
         let noisy = delete_words(&text, noise, key.at(sentence.id));
         let shown = [format!("  {}", clip(&text)), format!("      {}", clip(&noisy))];
         lines.extend(shown.map(|line| line.replace(char::is_control, "\u{fffd}")));
+    }
+    Ok(lines)
+}
+
+/// A few rows from all over the corpus, with the fields of each on lines of their own.
+fn some_rows(corpus: &Corpus) -> Result<Vec<String>> {
+    let mut lines = vec!["Some of them:".to_owned()];
+    for row in corpus.stream(Some(Key::new(0)), 0).take(SHOWN) {
+        let line = |(place, field)| format!("{}{}", if place == 0 { "  " } else { "      " }, clip(field));
+        lines
+            .extend(row?.text.split('\t').enumerate().map(line).map(|line| line.replace(char::is_control, "\u{fffd}")));
     }
     Ok(lines)
 }
@@ -176,40 +188,47 @@ fn hold_out(all: &Corpus, job: &mut Job<Options>) -> Result<(Corpus, Corpus)> {
     })
 }
 
-/// What `open` gives, made again if its entry in the cache turns out to be damaged.
-fn sound<T>(open: impl Fn() -> lowburn_data::Result<T>, verify: fn(&T) -> bool) -> Result<T> {
-    Ok(Some(open()?).filter(verify).map_or_else(&open, Ok)?)
+/// What `open` gives, made again if its entry in the cache turns out to be damaged. Its notes are printed.
+fn sound(open: impl Fn() -> Result<Set>) -> Result<Set> {
+    let set = Some(open()?).filter(|set| set.corpus().verify()).map_or_else(&open, Ok)?;
+    set.corpus().notes().iter().for_each(note);
+    Ok(set)
 }
 
-fn corpus(job: &Job<Options>) -> Result<Corpus> {
-    let corpus = sound(|| Corpus::open(&job.data, &job.options.corpus()), Corpus::verify)?;
-    corpus.notes().iter().for_each(note);
-    Ok(corpus)
+fn training_form(job: &Job<Options>) -> Result<Form> {
+    Form::for_training(job.options.loss.unwrap_or_default(), &job.data, &job.options.benchmark())
 }
 
-/// `--column` and `--min-chars` are about the training data. So scored pairs are read without them, and so are files
-/// that lack that column.
-fn validation(job: &Job<Options>) -> Result<Benchmark> {
+fn corpus(job: &Job<Options>, form: Form) -> Result<Corpus> {
+    let options = if form == Form::Text { job.options.corpus() } else { job.options.benchmark() };
+    Ok(sound(|| form.open(&job.data, &options))?.corpus().clone())
+}
+
+/// `--column` and `--min-chars` are about the training data. So pairs are read without them, and so are files that
+/// lack that column.
+fn validation(job: &Job<Options>, training: Form) -> Result<Set> {
     let options = job.options.benchmark();
     let mut plain = options.clone();
     (plain.column, plain.min_chars) = (None, CorpusOptions::default().min_chars);
-    match Benchmark::open(&job.val, &plain) {
-        Ok(Benchmark::Pairs(_)) => benchmark(&job.val, &plain),
+    let set = match Set::open(&job.val, &plain) {
+        Ok(Set::Pairs(_)) => benchmark(&job.val, &plain),
         Ok(_) => benchmark(&job.val, &options).or_else(|_| benchmark(&job.val, &plain)),
         Err(_) => benchmark(&job.val, &options),
+    }?;
+    if set.form() == Form::Text && training != Form::Text {
+        let remedy = "give --val pairs or sentences with labels";
+        return Err(Error::Usage(format!(
+            "{} holds single sentences, on which only TSDAE can be scored; {remedy}",
+            job.val[0].display()
+        )));
     }
+    Ok(set)
 }
 
-fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Benchmark> {
-    let benchmark = sound(|| Benchmark::open(paths, options), Benchmark::verify)?;
-    benchmark.notes().iter().for_each(note);
-    Ok(benchmark)
+fn benchmark(paths: &[PathBuf], options: &CorpusOptions) -> Result<Set> {
+    sound(|| Ok(Set::open(paths, options)?))
 }
 
-pub(super) fn rows(benchmark: &Benchmark) -> u64 {
-    match benchmark {
-        Benchmark::Pairs(rows) => rows.len(),
-        Benchmark::Labelled(rows) => rows.len(),
-        Benchmark::Text(corpus) => corpus.len(),
-    }
+fn rows(set: &Set) -> u64 {
+    set.corpus().len()
 }

@@ -1,34 +1,36 @@
-//! The `text` task: TSDAE fine-tuning of a sentence encoder on plain sentences.
+//! The `text` task: fine-tuning of a sentence encoder, on plain sentences with TSDAE or on pairs.
 
+mod denoising;
 mod fit;
 mod inputs;
 mod labelled;
+mod options;
+mod pairs;
+mod partners;
 mod passes;
 mod predict;
+mod retrieval;
 mod roster;
 mod scores;
+mod set;
 
 use std::{path::Path, sync::Arc};
 
 use burn::tensor::Device;
+use denoising::Denoising;
 use inputs::Inputs;
-use lowburn_data::{
-    Allowance, Bytes, Key, Skipped,
-    text::{self, Benchmark, Corpus, CorpusOptions, SENTENCE_LIMIT, Split, delete_words},
-};
+use lowburn_data::{Allowance, Bytes, Key, Skipped, text};
 use lowburn_models::{
     Cost, Kernels, Params, Stage,
-    bert::{Config, Encoder, Example, Pooling, Tsdae},
+    bert::{Config, Encoder, Tsdae},
     weights::Source,
 };
-use serde::Serialize;
+use options::Options;
+use pairs::{Objective, Pairing};
+use set::{Form, Set};
 
-use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, note, reading::ReadingFlags};
-use crate::{
-    Batch, Error, Inference, Outline, Result, Samples, Scores, Task,
-    cli::flags::{fraction, one_of},
-    report::Exhibit,
-};
+use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, note};
+use crate::{Batch, Error, Inference, Outline, Result, Samples, Scores, Task, plan, report::Exhibit};
 
 /// Longer than nearly every sentence, and a quarter of what BERT allows.
 const TRAINING_TOKENS: usize = 128;
@@ -38,94 +40,19 @@ const NOISE: f64 = 0.6;
 const LEAST_USEFUL_TOKENS: u32 = 16;
 const EXAMPLE_SENTENCES: usize = 2000;
 
-#[derive(clap::Args, Serialize)]
-pub(crate) struct Options {
-    /// Cut sentences to this many tokens [default: 128 in training, else the model's own limit]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..))]
-    max_tokens: Option<u32>,
-    /// The share of a sentence's words that is deleted before the encoder reads it [default: 0.6]
-    #[arg(long, value_name = "P", value_parser = fraction, allow_negative_numbers = true)]
-    noise: Option<f64>,
-    /// The dropout of hidden states and of attention [default: the model's]
-    #[arg(long, value_name = "P", value_parser = fraction, allow_negative_numbers = true)]
-    dropout: Option<f64>,
-    /// Replace the model's pooling and any module after it [default: the model's own, else cls]
-    #[arg(long, value_parser = one_of::<Pooling>(&["cls", "mean"]), ignore_case = true)]
-    pooling: Option<Pooling>,
-    /// Turn text to lower case; the saved model does so too
-    #[arg(long)]
-    lowercase: bool,
-    /// Skip sentences with fewer characters
-    #[arg(long, value_name = "N")]
-    min_chars: Option<u32>,
-    /// Whether a sentence is a line, or ends at punctuation; auto decides for each file. predict takes lines
-    #[arg(long, value_parser = one_of::<Split>(&["auto", "lines", "prose"]), ignore_case = true)]
-    split: Option<Split>,
-    /// The column of a table that holds the text, by name, by keys as messages.content, or by number from 1 [default: the obvious one]
-    #[arg(long, value_name = "NAME")]
-    column: Option<String>,
-    /// The column that holds the scores, in a table of pairs to evaluate on [default: the obvious one]
-    #[arg(long, value_name = "NAME", conflicts_with = "label_column")]
-    score_column: Option<String>,
-    /// The column that holds the labels, in a table of sentences to evaluate on [default: the obvious one]
-    #[arg(long, value_name = "NAME")]
-    label_column: Option<String>,
-    /// Keep the numbers and times of subtitles, and the `<doc>` lines of extracted Wikipedia
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    keep_markup: bool,
-    #[command(flatten)]
-    #[serde(flatten)]
-    reading: ReadingFlags,
-}
-
-impl Options {
-    /// Lower-casing is left to the tokenizer, so that it holds for every command and for the saved model.
-    fn corpus(&self) -> CorpusOptions {
-        let mut options = CorpusOptions::default();
-        options.split = self.split.unwrap_or_default();
-        options.min_chars = self.min_chars.map_or(options.min_chars, |count| count as usize);
-        options.column.clone_from(&self.column);
-        options.reading = self.reading.reading();
-        options.keep_markup = self.keep_markup;
-        options
-    }
-
-    fn benchmark(&self) -> CorpusOptions {
-        let mut options = self.corpus();
-        options.score_column.clone_from(&self.score_column);
-        options.label_column.clone_from(&self.label_column);
-        options
-    }
-}
-
-/// One sentence as token ids.
-pub(crate) struct Sample {
-    id: u64,
-    noisy: Vec<u32>,
-    clean: Vec<u32>,
-    cut: bool,
-}
-
-impl Sample {
-    fn size(&self) -> usize {
-        self.clean.len().max(self.noisy.len())
-    }
-
-    fn targets(&self) -> u64 {
-        self.clean.len() as u64 - 1
-    }
-
-    fn example(&self, key: Key) -> Example<'_> {
-        Example { noisy: &self.noisy, clean: &self.clean, key: key.at(self.id).bits() }
-    }
+/// One sample as token ids. A task has only one kind.
+pub(crate) enum Sample {
+    Denoising(Denoising),
+    Pairing(Pairing),
 }
 
 pub(crate) struct TextTask {
     source: Source,
     encoder: Arc<Encoder>,
-    /// Only where there is a loss to compute.
+    /// Only where its loss is computed.
     tsdae: Option<Tsdae>,
+    /// Only in training on pairs.
+    objective: Option<Objective>,
     inputs: Inputs,
     max_tokens: usize,
     noise: f64,
@@ -134,9 +61,9 @@ pub(crate) struct TextTask {
 
 impl Recipe for TextTask {
     const NAME: &'static str = "text";
-    const ABOUT: &'static str = "A sentence encoder, tuned with TSDAE on text files, archives or tables";
+    const ABOUT: &'static str = "A sentence encoder, tuned on pairs, or with TSDAE on plain text";
     const EXAMPLES: &'static str = "  lowburn train text --data books --batch-size 16 --memory 3GiB
-  lowburn train text --data tickets.csv --model sentence-transformers/all-MiniLM-L6-v2 --val pairs.csv";
+  lowburn train text --data pairs.csv --loss contrastive --model sentence-transformers/all-MiniLM-L6-v2 --batch-size 512";
     const DEFAULTS: Defaults = &[
         ("model", "google-bert/bert-base-uncased"),
         ("batch_size", "16"),
@@ -175,6 +102,8 @@ impl Recipe for TextTask {
             Some(rate) => (config.dropout, config.attention_dropout) = (rate, rate),
             None => options.dropout = Some(config.dropout).filter(|&rate| rate == config.attention_dropout),
         }
+        let is_tuned = config.has_pooling();
+        options.pairs.set_prompts(&mut config);
         if let Some(pooling) = options.pooling {
             config.set_pooling(pooling);
         }
@@ -184,23 +113,38 @@ impl Recipe for TextTask {
             );
         }
         config.lowercase |= options.lowercase;
+        let contrast = options.pairs.contrast(options.loss.unwrap_or_default(), config.full_dimension())?;
         let noise_is_given = options.noise.is_some();
         let (noise, encoder) = (*options.noise.get_or_insert(NOISE), Arc::new(Encoder::open(&source, config)?));
 
         let inputs = Inputs::open(job, purpose)?.for_trial(job);
-        let decodes = inputs.training.is_some() || matches!(inputs.validation, Some(Benchmark::Text(_)));
-        if noise_is_given && !decodes && purpose == Purpose::Evaluate {
-            note("warning: --noise is not used, since pairs and labelled sentences are scored as they are");
+        let has = |form| inputs.training.iter().chain(&inputs.validation).any(|set| set.form() == form);
+        let config = encoder.config();
+        if has(Form::Matches) && !config.pools_prompts() && config.search_prompts() != [""; 2] {
+            let (model, remedy) = (&job.model, "give --pooling mean, or empty prompts");
+            return Err(Error::Usage(format!(
+                "{model} leaves prompts out of its pooling, which is not supported; {remedy}"
+            )));
+        }
+        let objective = contrast.zip(inputs.training.as_ref()).map(|(contrast, set)| Objective::new(contrast, set));
+        let (objective, decodes) = (objective.transpose()?, has(Form::Text));
+        if noise_is_given && !decodes && purpose != Purpose::Predict && job.resumed.is_none() {
+            note("warning: --noise is not used, since pairs and labelled sentences are read as they are");
         }
         let tsdae = decodes.then(|| Tsdae::new(encoder.clone()));
-        if let Some(corpus) = &inputs.training {
-            fit::warn_if_poor(encoder.tokenizer(), corpus, &job.model)?;
+        if let Some(set) = &inputs.training {
+            fit::warn_if_poor(encoder.tokenizer(), set.corpus(), &job.model)?;
+            if is_tuned && tsdae.as_ref().is_some_and(|tsdae| matches!(tsdae.is_trained_in(&source), Ok(false))) {
+                note(
+                    "warning: TSDAE usually makes a model worse that is already tuned; --loss contrastive or cosent suits it",
+                );
+            }
         } else if let Some(tsdae) = &tsdae
             && !tsdae.is_trained_in(&source)?
         {
             note("warning: the model has no trained decoder, so its loss says little; score it on pairs or labels");
         }
-        Ok(Self { source, encoder, tsdae, inputs, max_tokens, noise, told_of_cut: std::sync::Once::new() })
+        Ok(Self { source, encoder, tsdae, objective, inputs, max_tokens, noise, told_of_cut: std::sync::Once::new() })
     }
 
     fn check(job: &Job<Options>) -> Result<Census> {
@@ -232,26 +176,6 @@ impl Recipe for TextTask {
 }
 
 impl TextTask {
-    /// The sentences of `corpus` from `start` on, each with the noise that `noise` and its id decide.
-    fn tokenized(
-        &self,
-        corpus: &Corpus,
-        order: Option<Key>,
-        start: u64,
-        noise: Key,
-    ) -> impl Iterator<Item = Result<Sample>> + use<'_> {
-        corpus.stream(order, start).map(move |sentence| {
-            let (sentence, tokenizer) = (sentence?, self.encoder.tokenizer());
-            let clean = tokenizer.encode(&sentence.text, self.max_tokens);
-            let noisy =
-                tokenizer.encode(&delete_words(&sentence.text, self.noise, noise.at(sentence.id)), self.max_tokens);
-            self.mention_cut(clean.cut);
-            // The reader drops the rest of a longer sentence, at the last whole character.
-            let cut = clean.cut || sentence.text.len() + 4 > SENTENCE_LIMIT;
-            Ok(Sample { id: sentence.id, noisy: noisy.ids, clean: clean.ids, cut })
-        })
-    }
-
     fn mention_cut(&self, cut: bool) {
         if cut {
             self.told_of_cut.call_once(|| {
@@ -260,8 +184,13 @@ impl TextTask {
         }
     }
 
+    /// The most tokens in a sample.
+    fn largest_size(&self) -> usize {
+        self.max_tokens * self.objective.as_ref().map_or(1, |objective| objective.texts)
+    }
+
     fn tsdae(&self) -> &Tsdae {
-        self.tsdae.as_ref().expect("a task that trains, or scores plain text, has a decoder")
+        self.tsdae.as_ref().expect("a task that reads plain text has a decoder")
     }
 }
 
@@ -269,15 +198,18 @@ impl Task for TextTask {
     type Sample = Sample;
 
     fn outline(&self) -> Outline {
-        let sample = Bytes(size_of::<Sample>() as u64) + Bytes(2 * size_of::<u32>() as u64) * self.max_tokens;
+        let sample = Bytes(size_of::<Sample>() as u64) + Bytes(2 * size_of::<u32>() as u64) * self.largest_size();
+        // A text's list and hash, and what a stage keeps of each.
+        let sample = sample + self.objective.iter().map(|objective| Bytes(128) * objective.texts).sum();
         let mut outline = Outline::new(Self::NAME, self.inputs.samples(), sample);
         let dimension = self.encoder.config().dimension();
         let lists = self.inputs.training.is_none();
-        outline.unit = "sentences".into();
-        outline.largest_size = self.max_tokens;
+        outline.unit = self.inputs.training.as_ref().map_or(Form::Text, Set::form).unit().into();
+        outline.largest_size = self.largest_size();
         outline.sizes_add_up = true;
         outline.resident_bytes = Bytes(self.encoder.tokenizer().bytes())
             + self.inputs.bytes
+            + self.objective.iter().map(Objective::bytes).sum()
             + passes::bytes(dimension)
             + self.inputs.validation.iter().map(|benchmark| scores::bytes(benchmark, dimension, lists)).sum();
         outline.fingerprint = self.inputs.fingerprint();
@@ -292,29 +224,66 @@ impl Task for TextTask {
 
     /// Tokenizing takes a thousandth of a step, so nothing is done ahead.
     fn samples(&self, order: Key, start: u64, _: Allowance) -> Samples<'_, Sample> {
-        let epoch = move |corpus| self.tokenized(corpus, Some(order), start, order.named("noise"));
-        Box::new(self.inputs.training.iter().flat_map(epoch).map(|sample| sample.map(Ok)))
+        match (&self.inputs.training, &self.objective) {
+            (Some(set), Some(objective)) => {
+                Box::new(self.pairings(objective, set, order, start).map(|sample| sample.map(Sample::Pairing).map(Ok)))
+            }
+            (Some(set), None) => {
+                let sentences = self.tokenized(set.corpus(), Some(order), start, order.named("noise"));
+                Box::new(sentences.map(|sample| sample.map(Sample::Denoising).map(Ok)))
+            }
+            (None, _) => Box::new(std::iter::empty()),
+        }
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Sample>) -> Vec<Stage<'a>> {
-        let examples: Vec<_> = batch.samples.iter().map(|sample| sample.example(batch.key)).collect();
-        self.tsdae().stages(&examples, batch.totals[0], batch.device)
+        let (mut examples, mut groups) = (Vec::new(), Vec::new());
+        for sample in batch.samples {
+            match sample {
+                Sample::Denoising(sentence) => examples.push(sentence.example(batch.key)),
+                Sample::Pairing(pairing) => groups.push((&pairing.group, batch.key.at(pairing.place).bits())),
+            }
+        }
+        match &self.objective {
+            Some(objective) => {
+                objective.contrast.stages(&self.encoder, &groups, groups.len() as f64 / batch.totals[0], batch.device)
+            }
+            None => self.tsdae().stages(&examples, batch.totals[0], batch.device),
+        }
     }
 
     fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
-        self.tsdae.as_ref().map_or_else(|| self.encoder.costs(sizes, kernels), |tsdae| tsdae.costs(sizes, kernels))
+        match (&self.objective, &self.tsdae) {
+            (Some(_), _) => plan::trace(self, sizes, self.largest_size(), kernels),
+            (None, Some(tsdae)) => tsdae.costs(sizes, kernels),
+            (None, None) => self.encoder.costs(sizes, kernels),
+        }
+    }
+
+    fn blank(&self, size: usize) -> Option<Sample> {
+        self.objective.as_ref().map(|objective| Sample::Pairing(objective.blank(size, self.max_tokens)))
     }
 
     fn size(&self, sample: &Sample) -> usize {
-        sample.size()
+        match sample {
+            Sample::Denoising(sentence) => sentence.size(),
+            Sample::Pairing(pairing) => pairing.tokens(),
+        }
     }
 
     fn weights(&self, sample: &Sample) -> Vec<f64> {
-        vec![sample.targets() as f64]
+        match sample {
+            Sample::Denoising(sentence) => vec![sentence.targets() as f64],
+            Sample::Pairing(_) => vec![1.0],
+        }
     }
 
     fn counts(&self, sample: &Sample) -> Vec<(&'static str, u64)> {
-        vec![("tokens", sample.targets()), ("truncated", sample.cut.into())]
+        let (tokens, cut) = match sample {
+            Sample::Denoising(sentence) => (sentence.targets(), sentence.cut.into()),
+            Sample::Pairing(pairing) => (pairing.tokens() as u64, pairing.cut),
+        };
+        vec![("tokens", tokens), ("truncated", cut)]
     }
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
@@ -342,6 +311,6 @@ impl Task for TextTask {
     }
 
     fn export(&self, folder: &Path) -> Result<()> {
-        Ok(self.tsdae().save(folder)?)
+        Ok(self.tsdae.as_ref().map_or_else(|| self.encoder.save(folder), |tsdae| tsdae.save(folder))?)
     }
 }

@@ -6,7 +6,7 @@ use lowburn_data::{
 };
 use lowburn_models::{Pass, Stage, ops};
 
-use super::{Sample, TextTask};
+use super::{TextTask, denoising::Denoising};
 use crate::{Inference, Result, tasks::Sheet};
 
 const MOST_SENTENCES: usize = 256;
@@ -25,9 +25,21 @@ impl TextTask {
         inference: &Inference,
         items: impl Iterator<Item = Result<(String, T)>>,
         total: Option<u64>,
+        each: impl FnMut(Vec<T>, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        self.embed_after(self.encoder.config().prompt(), inference, items, total, each)
+    }
+
+    /// The same with `prompt` in place of the model's default one.
+    pub(super) fn embed_after<T>(
+        &self,
+        prompt: &str,
+        inference: &Inference,
+        items: impl Iterator<Item = Result<(String, T)>>,
+        total: Option<u64>,
         mut each: impl FnMut(Vec<T>, &[f32]) -> Result<()>,
     ) -> Result<()> {
-        let (tokenizer, prompt) = (self.encoder.tokenizer(), self.encoder.config().prompt());
+        let tokenizer = self.encoder.tokenizer();
         let items = items.map(|item| {
             let (text, rest) = item?;
             let tokens = tokenizer.encode(&format!("{prompt}{text}"), self.max_tokens);
@@ -46,19 +58,19 @@ impl TextTask {
     /// With a `sheet`, sentences run one at a time, since a pass gives one loss.
     pub(super) fn loss(&self, inference: &Inference, corpus: &Corpus, sheet: Option<&mut Sheet>) -> Result<f64> {
         let (key, mut sum, mut targets) = (Key::new(0).named("validation"), 0.0, 0);
-        let mut run = |samples: &[Sample]| -> Result<f64> {
+        let mut run = |samples: &[Denoising]| -> Result<f64> {
             let examples: Vec<_> = samples.iter().map(|sample| sample.example(key)).collect();
             let stages = self.tsdae().stages(&examples, 1.0, inference.device);
             let loss = f64::from(ops::read(Stage::chain(&stages, Pass::Evaluate).pop::<1>())?[0]);
             sum += loss;
-            targets += samples.iter().map(Sample::targets).sum::<u64>();
+            targets += samples.iter().map(Denoising::targets).sum::<u64>();
             Ok(loss)
         };
         let (samples, total) = (self.tokenized(corpus, None, 0, key), Some(corpus.len()));
         if let Some(sheet) = sheet {
             sheet.start(&["truth", "input", "tokens"])?;
             let mut sentences = corpus.stream(None, 0);
-            self.in_passes(inference, samples, total, Sample::size, |samples| {
+            self.in_passes(inference, samples, total, Denoising::size, |samples| {
                 samples.chunks(1).zip(&mut sentences).try_for_each(|(alone, sentence)| {
                     let (sentence, tokens) = (sentence?, alone[0].targets());
                     let input = delete_words(&sentence.text, self.noise, key.at(sentence.id));
@@ -66,7 +78,7 @@ impl TextTask {
                 })
             })?;
         } else {
-            self.in_passes(inference, samples, total, Sample::size, |samples| run(&samples).map(drop))?;
+            self.in_passes(inference, samples, total, Denoising::size, |samples| run(&samples).map(drop))?;
         }
         Ok(sum / targets as f64)
     }

@@ -2,13 +2,13 @@
 
 use lowburn_data::{
     Bytes, Key,
-    text::{Benchmark, Pair, Rows},
+    text::{Pair, Rows},
 };
 use lowburn_models::bert::Neighbours;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{TextTask, inputs, labelled};
+use super::{TextTask, labelled, retrieval, set::Set};
 use crate::{
     Inference, Result, Scores,
     report::Exhibit,
@@ -25,29 +25,27 @@ const SHOWN_CHARACTERS: usize = 200;
 type Details = Vec<(String, Vec<(String, f32)>)>;
 
 /// A bound on what scoring `benchmark` takes, besides its passes. `lists` is whether there may be a sheet.
-pub(super) fn bytes(benchmark: &Benchmark, dimension: usize, lists: bool) -> Bytes {
+pub(super) fn bytes(benchmark: &Set, dimension: usize, lists: bool) -> Bytes {
     let sample = Bytes(Neighbours::bytes(dimension, SAMPLE)) + Bytes(4) * SHOWN_CHARACTERS * SAMPLE;
     sample.max(match benchmark {
-        Benchmark::Pairs(rows) => {
-            Bytes(rows.len()) * ((2 + usize::from(lists)) * size_of::<f64>() + size_of::<usize>())
-        }
-        Benchmark::Labelled(rows) => labelled::bytes(rows, dimension, lists),
-        Benchmark::Text(_) => Bytes(0),
+        Set::Pairs(rows) => Bytes(rows.len()) * ((2 + usize::from(lists)) * size_of::<f64>() + size_of::<usize>()),
+        Set::Labelled(rows) => labelled::bytes(rows, dimension, lists),
+        Set::Matches(rows) => retrieval::bytes(rows, dimension),
+        Set::Text(_) => Bytes(0),
     })
 }
 
 pub(super) fn score(
     task: &TextTask,
     inference: &Inference,
-    benchmark: &Benchmark,
+    benchmark: &Set,
     sheet: Option<&mut Sheet>,
 ) -> Result<Scores> {
     Ok(match benchmark {
-        Benchmark::Pairs(rows) => correlations(task, inference, rows, sheet)?.with("samples", rows.len()),
-        Benchmark::Labelled(rows) => labelled::score(task, inference, rows, sheet)?.with("samples", rows.len()),
-        Benchmark::Text(corpus) => {
-            Scores::new("loss", task.loss(inference, corpus, sheet)?).with("samples", corpus.len())
-        }
+        Set::Pairs(rows) => correlations(task, inference, rows, sheet)?.with("samples", rows.len()),
+        Set::Labelled(rows) => labelled::score(task, inference, rows, sheet)?.with("samples", rows.len()),
+        Set::Matches(rows) => retrieval::score(task, inference, rows, sheet)?.with("samples", rows.len()),
+        Set::Text(corpus) => Scores::new("loss", task.loss(inference, corpus, sheet)?).with("samples", corpus.len()),
     })
 }
 
@@ -117,17 +115,18 @@ fn ranks(mut values: Vec<f64>) -> Vec<f64> {
 }
 
 /// The [`Details`] for a sample of `benchmark`, which is the same each time.
-pub(super) fn neighbours(task: &TextTask, inference: &Inference, benchmark: &Benchmark) -> Result<Value> {
+pub(super) fn neighbours(task: &TextTask, inference: &Inference, benchmark: &Set) -> Result<Value> {
     let order = Some(Key::new(0));
     let sentences: Box<dyn Iterator<Item = lowburn_data::Result<String>>> = match benchmark {
-        Benchmark::Pairs(rows) => Box::new(rows.stream(order, 0).map(|pair| Ok(pair?.first))),
-        Benchmark::Labelled(rows) => Box::new(rows.stream(order, 0).map(|row| Ok(row?.text))),
-        Benchmark::Text(corpus) => Box::new(corpus.stream(order, 0).map(|sentence| Ok(sentence?.text))),
+        Set::Pairs(rows) => Box::new(rows.stream(order, 0).map(|pair| Ok(pair?.first))),
+        Set::Labelled(rows) => Box::new(rows.stream(order, 0).map(|row| Ok(row?.text))),
+        Set::Matches(rows) => Box::new(rows.stream(order, 0).map(|row| Ok(row?.texts.swap_remove(0)))),
+        Set::Text(corpus) => Box::new(corpus.stream(order, 0).map(|sentence| Ok(sentence?.text))),
     };
     let dimension = task.encoder.config().dimension();
     let (mut set, mut texts) = (Neighbours::new(dimension, SAMPLE), Vec::new());
     let shortened = |text: String| (text.clone(), text.chars().take(SHOWN_CHARACTERS).collect::<String>());
-    let total = Some(inputs::rows(benchmark).min(SAMPLE as u64));
+    let total = Some(benchmark.corpus().len().min(SAMPLE as u64));
     task.embed(inference, sentences.take(SAMPLE).map(|text| Ok(shortened(text?))), total, |own, embeddings| {
         for (text, embedding) in own.into_iter().zip(embeddings.chunks(dimension)) {
             if !texts.contains(&text) {

@@ -3,6 +3,7 @@
 mod agreement;
 mod inputs;
 mod models;
+mod pairs;
 mod scores;
 mod variants;
 
