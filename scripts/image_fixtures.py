@@ -20,6 +20,7 @@ from timm.data.transforms_factory import create_transform
 
 FIXTURES = Path(__file__).resolve().parent.parent / "crates/data/tests/image_data/fixtures"
 ORIENTATION = 0x0112
+FILL_ORDER = 0x010A
 
 
 def scene(width: int, height: int) -> Image.Image:
@@ -92,6 +93,26 @@ def formats() -> dict[str, bytes]:
     return files
 
 
+def rare_formats() -> dict[str, bytes]:
+    """Forms of TIFF that need lowburn's own decoder, and PNM."""
+    picture = scene(19, 13)
+    grey = picture.convert("L")
+    grey_alpha = Image.merge("LA", [grey, picture.getchannel("G").point(lambda level: level // 2 + 1)])
+    return {
+        "palette.tiff": encode(picture.quantize(16), "TIFF"),
+        "palette-lzw.tiff": encode(picture.quantize(200), "TIFF", compression="tiff_lzw"),
+        "grey-alpha.tiff": encode(grey_alpha, "TIFF"),
+        "ycbcr-jpeg.tiff": encode(picture.convert("YCbCr"), "TIFF", compression="jpeg"),
+        "float.tiff": encode(grey.convert("F"), "TIFF"),
+        "fax3.tiff": encode(grey.convert("1"), "TIFF", compression="group3", strip_size=12),
+        "fax3-reversed.tiff": encode(grey.convert("1"), "TIFF", compression="group3", tiffinfo={FILL_ORDER: 2}),
+        "fax4-reversed.tiff": encode(grey.convert("1"), "TIFF", compression="group4", tiffinfo={FILL_ORDER: 2}),
+        "colour.ppm": encode(picture, "PPM"),
+        "grey.pgm": encode(grey, "PPM"),
+        "bits.pbm": encode(grey.convert("1"), "PPM"),
+    }
+
+
 def large_photos() -> dict[str, bytes]:
     """50 megapixels in flat patches, which gzip shrinks to a few kilobytes."""
     picture = scene(5, 3).resize((8660, 5773), Image.Resampling.NEAREST)
@@ -116,6 +137,8 @@ def write() -> None:
 
     for name, file in formats().items():
         put(f"formats/{name}", file, upright_rgb(file))
+    for name, file in rare_formats().items():
+        put(f"rare/{name}", file, upright_rgb(file))
     for name, file in large_photos().items():
         put(f"large/{name}.gz", gzip.compress(file, mtime=0), evaluation_crop(upright_rgb(file), 32, 0.95, "bicubic"))
     for width, height, interpolation in [(97, 61, "bicubic"), (45, 150, "bilinear"), (9, 7, "bicubic")]:

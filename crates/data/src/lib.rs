@@ -5,7 +5,7 @@
 //!
 //! | Module and feature | Start with | It reads |
 //! |---|---|---|
-//! | `image` | `ImageSet::open` | Class folders, label files, Parquet shards |
+//! | `image` | `ImageSet::open` | Class folders, label files, archives, shards |
 //! | `text` | `Corpus::open` | Lines or prose, plain or in archives; CSV, JSON, Excel, Parquet |
 //! | `nuscenes` | `Dataset::open` | nuScenes' tables, images and LiDAR; occupancy labels |
 //!

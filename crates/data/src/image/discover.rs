@@ -7,152 +7,220 @@ use std::{
 
 use super::{
     Split,
-    folders::{Layout, relative},
-    index::{Builder, Index, Label},
-    labels::LabelFile,
-    names::{has_extension, last_name, quote, stem},
+    builder::{Builder, Label},
+    folders::Layout,
+    index::Index,
+    labels::{self, LabelFile, Search},
+    lists::{Lists, is_metadata},
+    names::{has_extension, last_name, quote},
+    options::Options,
     shards,
-    tree::{Listing, Tree, is_picture},
+    store::{Store, has_archive_extension},
+    tree::{Tree, holds_pictures, relative},
+    webdataset,
 };
 use crate::{Error, Result, table};
 
+/// How many archives may lie one in another. ImageNet has a tar file for each class inside that of its split.
+const NESTING: usize = 3;
+
 /// Indexes all of `paths` as one data set.
-pub(super) fn index(paths: &[PathBuf], labelled: bool) -> Result<Index> {
+pub(super) fn index(paths: &[PathBuf], options: &Options) -> Result<Index> {
     if paths.is_empty() {
         return Err(Error::invalid("the data", "no path is given", "name a folder or a file of pictures"));
     }
     let real = paths.iter().map(|path| fs::canonicalize(path).map_err(Error::io(path))).collect::<Result<Vec<_>>>()?;
-    let mut index = Builder::new(&real, labelled);
+    let (store, index) = (Store::new(options.reading.encoding), Builder::new(&real, options));
+    let mut reader = Reader { store, options, index, alone: paths.len() == 1 };
+    reader.open_root()?;
     for (number, path) in paths.iter().enumerate() {
-        if labelled && real[..number].contains(&real[number]) {
-            index.note(format!("{} is given twice, and read once", path.display()));
+        if !options.unlabelled && real[..number].contains(&real[number]) {
+            reader.index.note(format!("{} is given twice, and read once", path.display()));
             continue;
         }
-        if labelled
-            && paths.len() > 1
-            && path.is_dir()
-            && Split::of_folder(path).is_some_and(|split| split != Split::Train)
-        {
-            index.note(format!("{} is named beside other data, so it is no split of its own", path.display()));
-        }
-        match (path.is_dir(), labelled) {
-            (true, true) => read_labelled_folder(path, paths.len() == 1, &mut index)?,
-            (true, false) => read_any_folder(path, &mut index)?,
-            (false, _) => read_file(path, &mut index)?,
-        }
+        reader.read(path)?;
         // Among the files that a shell pattern brings to be predicted, a bad one is only skipped.
-        if labelled {
-            index.check_usable(path)?;
+        if !options.unlabelled {
+            reader.index.check_usable(path)?;
         }
     }
-    if !labelled {
+    let Reader { store, mut index, .. } = reader;
+    if options.unlabelled {
         index.check_usable(&paths[0])?;
     }
-    index.finish(&paths[0])
+    if store.copied > 0 {
+        let copied = format!("Archives that cannot be read in place, and are unpacked to the cache: {}", store.copied);
+        index.understood(copied);
+    }
+    index.finish(&paths[0], store.peak)
 }
 
-fn read_file(path: &Path, index: &mut Builder) -> Result<()> {
-    if !path.is_file() {
-        return Err(Error::invalid(path, "is a pipe or a device", "save the data to a file and name that"));
+struct Reader<'a> {
+    store: Store,
+    options: &'a Options,
+    index: Builder,
+    /// Whether the data set is one path.
+    alone: bool,
+}
+
+impl Reader<'_> {
+    fn open_root(&mut self) -> Result<()> {
+        let Some(root) = &self.options.root else { return Ok(()) };
+        match fs::metadata(root).map_err(Error::io(root))?.is_dir() {
+            true => Ok(()),
+            false if self.store.is_archive(root) => self.store.mount(root),
+            false => Err(Error::invalid(root, "is a file", "give --root the folder or the archive of the pictures")),
+        }
     }
-    if is_picture(path) {
-        if index.is_labelled() {
+
+    fn read(&mut self, path: &Path) -> Result<()> {
+        if path.is_dir() {
+            self.read_folder(path)
+        } else if !path.is_file() {
+            Err(Error::invalid(path, "is a pipe or a device", "save the data to a file and name that"))
+        } else if self.store.is_picture(path) {
+            self.read_picture(path)
+        } else if self.store.is_archive(path) {
+            self.store.mount(path)?;
+            if !self.read_as_shard(path, &name_with_folder(path), !self.alone)? {
+                self.read_folder(path)?;
+            }
+            Ok(())
+        } else if (has_extension(path, &["parquet"]) || table::is_parquet(path)?) && !self.is_table(path) {
+            shards::read(&self.store, self.options, path, &last_name(path), &mut self.index)
+        } else {
+            self.read_label_file(path)
+        }
+    }
+
+    fn is_table(&self, parquet: &Path) -> bool {
+        is_metadata(parquet) || shards::lacks_pictures(&self.store, parquet)
+    }
+
+    fn read_picture(&mut self, path: &Path) -> Result<()> {
+        if self.index.is_labelled() {
             return Err(Error::invalid(path, "is one picture, with no label", "name the folder of class folders"));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        index.add_file(folder, "", path.file_name().unwrap_or_default(), Label::NONE)
-    } else if is_shard(path) || table::is_parquet(path)? && !is_metadata(path) {
-        shards::read(path, &last_name(path), index)
-    } else {
-        LabelFile::open(path)?.read(index)
+        self.index.add_file(&self.store, folder, "", path.file_name().unwrap_or_default(), Label::NONE)
     }
-}
 
-fn read_any_folder(root: &Path, index: &mut Builder) -> Result<()> {
-    for (folder, listing) in Tree::under(root) {
-        let shards = shards_in(&folder, listing.as_ref().ok());
-        index.add_folder(&folder, &relative(&folder, root), listing, Label::NONE)?;
-        // An earlier output may lie among the pictures.
-        for shard in shards.iter().filter(|shard| !shards::lacks_pictures(shard)) {
-            shards::read(shard, &relative(shard, root), index)?;
+    /// Its pictures may still be packed in archives beside it.
+    fn read_label_file(&mut self, path: &Path) -> Result<()> {
+        let search = Search::new(&self.store, self.options);
+        let failure = match LabelFile::open(&search, path) {
+            Ok(file) => return labels::read(file, &mut self.index),
+            Err(failure) => failure,
+        };
+        drop(search);
+        let beside = self.options.root.as_deref().or(path.parent()).unwrap_or(Path::new(""));
+        // Unpacking any archive that happens to lie here could take long, so only those read in place are tried.
+        let archives: Vec<_> =
+            self.store.files_in(beside).filter(|file| has_extension(file, &["zip", "tar"])).collect();
+        if archives.iter().filter(|archive| self.store.mount(archive).is_ok()).count() == 0 {
+            return Err(failure);
         }
+        labels::read(LabelFile::open(&Search::new(&self.store, self.options), path)?, &mut self.index)
     }
-    Ok(())
-}
 
-fn read_labelled_folder(root: &Path, alone: bool, index: &mut Builder) -> Result<()> {
-    let layout = Layout::of(root, alone)?;
-    let lists = label_files(root, &layout);
-    if layout.has_classes() && !lists.iter().any(|list| outranks(list, &layout)) {
-        for list in lists.iter().filter(|list| LabelFile::open(list).is_ok()) {
-            index.note(format!("{} is not used, as the folders give the labels; name it to use it", list.display()));
+    fn read_folder(&mut self, root: &Path) -> Result<()> {
+        let read_shards = self.open_archives(root)?;
+        if self.options.unlabelled {
+            return self.read_any_folder(root);
+        } else if read_shards && !holds_pictures(&self.store, root) {
+            return Ok(());
         }
-        return layout.read(index);
+        let name = self.store.name(root);
+        if !self.alone && Split::mentioned(name.as_ref()).is_some_and(|split| split != Split::Train) {
+            let remedy = "give it to --val to validate on it";
+            self.index
+                .note(format!("{} is named beside other data, so it is no split of its own; {remedy}", root.display()));
+        }
+        self.read_labelled_folder(root)
     }
-    let (mut used, mut failure) = (Vec::new(), None);
-    for list in &lists {
-        match LabelFile::open(list).and_then(LabelFile::with_labels) {
-            Ok(file) => {
-                file.read(index)?;
-                used.push(relative(list, root));
+
+    /// Opens the archives in a folder that has no pictures outside them. Says whether some were WebDataset shards.
+    fn open_archives(&mut self, root: &Path) -> Result<bool> {
+        let mut read_shards = false;
+        for _ in 0..NESTING {
+            if read_shards || holds_pictures(&self.store, root) || !self.parquet_shards(root).is_empty() {
+                break;
             }
-            Err(cause) => {
-                index.note(format!("not used: {cause}"));
-                failure.get_or_insert(cause);
+            let archives: Vec<_> =
+                Tree::under(&self.store, root).files().filter(|file| has_archive_extension(file)).collect();
+            for archive in &archives {
+                self.store.mount(archive)?;
+                let within = format!("{}/{}", plain_split_name(root), relative(archive, root));
+                read_shards |= self.read_as_shard(archive, &within, archives.len() > 1)?;
             }
         }
+        let closed = self.store.files_in(root).filter(|file| has_archive_extension(file) && !read_shards);
+        if let closed @ [_, ..] = &closed.map(|file| last_name(&file)).collect::<Vec<_>>()[..] {
+            self.index.note(format!(
+                "{}: there are other pictures, so these archives are not used: {}",
+                root.display(),
+                quote(closed)
+            ));
+        }
+        Ok(read_shards)
     }
-    if !used.is_empty() {
-        index.note(format!("{}: the labels come from {}", root.display(), quote(&used)));
-        return Ok(());
+
+    /// Reads and closes the open `archive` if it is a WebDataset shard, and says whether it was.
+    fn read_as_shard(&mut self, archive: &Path, within: &str, has_siblings: bool) -> Result<bool> {
+        let is_wanted = !self.options.unlabelled && self.options.class_level.is_none();
+        let labels = is_wanted.then(|| webdataset::Labels::of(&self.store, self.options, archive, has_siblings));
+        let Some(labels) = labels.flatten() else { return Ok(false) };
+        webdataset::read(&self.store, self.options, archive, within, &labels, &mut self.index)?;
+        self.store.unmount(archive);
+        Ok(true)
     }
-    let shards: Vec<_> = Tree::under(root).flat_map(|(at, listing)| shards_in(&at, listing.as_ref().ok())).collect();
-    if shards.is_empty() {
-        return failure.map_or_else(|| layout.read(index), Err);
+
+    fn read_any_folder(&mut self, root: &Path) -> Result<()> {
+        for (folder, listing) in Tree::under(&self.store, root) {
+            let names = listing.iter().flat_map(|listing| &listing.files);
+            let parquet = names.filter(|name| has_extension(name.as_ref(), &["parquet"])).map(|name| folder.join(name));
+            // An earlier output may lie among the pictures.
+            let shards: Vec<_> = parquet.filter(|file| !self.is_table(file)).collect();
+            self.index.add_folder(&self.store, &folder, &relative(&folder, root), listing, Label::NONE)?;
+            for shard in shards {
+                shards::read(&self.store, self.options, &shard, &relative(&shard, root), &mut self.index)?;
+            }
+        }
+        Ok(())
     }
-    shards.iter().try_for_each(|shard| shards::read(shard, &relative(shard, root), index))
+
+    fn read_labelled_folder(&mut self, root: &Path) -> Result<()> {
+        let layout = match self.options.class_level {
+            Some(level) => Layout::at_level(&self.store, root, level)?,
+            None => Layout::of(&self.store, root, self.alone)?,
+        };
+        let search = Search::new(&self.store, self.options);
+        let mut lists = Lists::find(&search, root, &layout);
+        let is_read = lists.read(&mut self.index)?;
+        self.index.needs(search.bytes());
+        if is_read {
+            return Ok(());
+        }
+        let shards = self.parquet_shards(root);
+        if shards.is_empty() {
+            return lists.failure.take().map_or_else(|| lists.read_folders(&[], &mut self.index).map(drop), Err);
+        }
+        shards.iter().try_for_each(|shard| {
+            shards::read(&self.store, self.options, shard, &relative(shard, root), &mut self.index)
+        })
+    }
+
+    fn parquet_shards(&self, root: &Path) -> Vec<PathBuf> {
+        let files = Tree::under(&self.store, root).files();
+        files.filter(|file| has_extension(file, &["parquet"]) && !self.is_table(file)).collect()
+    }
 }
 
-/// Whether `list` plainly holds the labels. Next to class folders a table may be anything, such as captions.
-fn outranks(list: &Path, layout: &Layout) -> bool {
-    let Ok(file) = LabelFile::open(list).and_then(LabelFile::with_labels) else { return false };
-    let says_more = (layout.splits.is_empty() || layout.has_flat_validation()) && file.is_for_training();
-    match is_metadata(list) {
-        true => file.names_its_labels(),
-        false => says_more && (stem(list) != "annotations" || file.names_its_labels()),
-    }
+/// The name of a shard, after that of its folder if that is a split's, as in `val/0001.tar`.
+fn name_with_folder(shard: &Path) -> String {
+    format!("{}/{}", shard.parent().map(plain_split_name).unwrap_or_default(), last_name(shard))
 }
 
-/// Hugging Face's `metadata` files; else a list for each split, as in mmpretrain's `meta` folder; else `labels`.
-fn label_files(root: &Path, layout: &Layout) -> Vec<PathBuf> {
-    let folders = [root.to_owned(), root.join("meta")].into_iter().chain(layout.splits.iter().cloned());
-    let mut tables = Vec::new();
-    for folder in folders {
-        let names = Listing::of(&folder).into_iter().flat_map(|listing| listing.files);
-        let is_table = |path: &PathBuf| is_metadata(path) || has_extension(path, &["csv", "tsv", "jsonl", "txt"]);
-        let mut found: Vec<_> = names.map(|name| folder.join(name)).filter(is_table).collect();
-        // The same table in two formats is read once.
-        found.dedup_by(|one, other| one.file_stem() == other.file_stem());
-        tables.append(&mut found);
-    }
-    let kinds: [fn(&Path) -> bool; 3] = [
-        is_metadata,
-        |path| Split::named(stem(path).trim_end_matches("labels").trim_end_matches(['_', '-'])).is_some(),
-        |path| matches!(stem(path).as_str(), "labels" | "annotations"),
-    ];
-    let mut of_kind = kinds.iter().map(|is| tables.iter().filter(|path| is(path)).cloned().collect::<Vec<_>>());
-    of_kind.find(|files| !files.is_empty()).unwrap_or_default()
-}
-
-fn shards_in(folder: &Path, listing: Option<&Listing>) -> Vec<PathBuf> {
-    let names = listing.into_iter().flat_map(|listing| &listing.files);
-    names.filter(|name| is_shard(name.as_ref())).map(|name| folder.join(name)).collect()
-}
-
-fn is_shard(path: &Path) -> bool {
-    has_extension(path, &["parquet"]) && !is_metadata(path)
-}
-
-fn is_metadata(path: &Path) -> bool {
-    has_extension(path, &["csv", "jsonl", "parquet"]) && stem(path) == "metadata"
+fn plain_split_name(folder: &Path) -> &'static str {
+    Split::of_folder(folder).map_or("", Split::word)
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Part of the name of all that holds headers. Raise it when a header's meaning or its memory figure changes.
-pub(super) const RECIPE: &str = "image headers 2";
+pub(super) const RECIPE: &str = "image headers 3";
 /// Fewer files than this are opened each time, which takes no time and leaves nothing behind.
 const WORTH_KEEPING: usize = 500;
 
@@ -55,12 +55,21 @@ impl Headers {
         }
         let written = meta.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         let stamp = crate::Key::new(name).at(meta.len()).at(written.as_nanos() as u64).bits();
+        Ok((stamp, self.of_stamped(stamp, || Header::of_file(path))?))
+    }
+
+    /// The header that is remembered under `stamp`, else the one that `read` gives.
+    pub(super) fn of_stamped(
+        &mut self,
+        stamp: u64,
+        read: impl FnOnce() -> Result<Header, DecodeError>,
+    ) -> Result<Header, DecodeError> {
         let found = self.known.binary_search_by_key(&halves(stamp), |&[low, high, ..]| [low, high]);
         let known = found.ok().and_then(|at| Header::from_words(*self.known[at].last_chunk()?));
-        let header = known.map_or_else(|| Header::of_file(path), Ok)?;
+        let header = known.map_or_else(read, Ok)?;
         self.asked += 1;
         self.is_stale |= known.is_none();
-        Ok((stamp, header))
+        Ok(header)
     }
 
     /// The same figure whether or not there was a cache, unless the data set has shrunk.

@@ -1,4 +1,4 @@
-//! Labelled pictures from class folders, label files and Parquet shards, streamed in a seeded order.
+//! Labelled pictures from class folders, label files, archives and shards, streamed in a seeded order.
 //!
 //! ```no_run
 //! use lowburn_data::{Allowance, Bytes, Key, image::{Filter, ImageSet, Split, Transform}};
@@ -11,6 +11,8 @@
 //! # Ok::<(), lowburn_data::Error>(())
 //! ```
 
+mod builder;
+mod classes;
 mod discover;
 mod folders;
 mod generate;
@@ -18,14 +20,22 @@ mod headers;
 mod hold_out;
 mod index;
 mod labels;
+mod lists;
 mod names;
+mod options;
 mod roster;
 mod set;
+mod shard_columns;
+mod shard_file;
 mod shards;
+mod store;
+mod summary;
 mod transform;
 mod tree;
+mod webdataset;
 
 pub use generate::generate;
+pub use options::Options;
 pub use set::ImageSet;
 pub use transform::Transform;
 

@@ -1,9 +1,9 @@
 //! What the name of a file, a folder or a label means, and the order of names.
 
-use std::{cmp::Ordering, path::Path};
+use std::{borrow::Cow, cmp::Ordering, fmt::Write, path::Path};
 
 use super::Split;
-use crate::table;
+use crate::Encoding;
 
 /// Column names that hold a class, best first.
 pub(super) const LABEL_COLUMNS: &[&str] = &[
@@ -18,7 +18,19 @@ pub(super) const LABEL_COLUMNS: &[&str] = &[
     "class_id",
     "label_id",
     "category_id",
+    "choice",
 ];
+
+/// Column names that hold a file's name, best first.
+pub(super) const FILE_COLUMNS: &[&str] =
+    &["file_name", "file", "path", "file_path", "image", "image_path", "img_path", "image_name", "img", "image_id"];
+
+/// Columns that number the rows. pandas writes its index under an empty name, and names that when it reads it back.
+pub(super) const ROW_NUMBER_COLUMNS: &[&str] =
+    &["", "index", "Unnamed: 0", "Unnamed: 0.1", "level_0", "__index_level_0__", "row", "row_nr"];
+
+const ARCHIVE_EXTENSIONS: &[&str] =
+    &[".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz", ".tar.zst"];
 
 /// The extensions that are tried for a name that has none.
 pub(super) const USUAL_EXTENSIONS: &[&str] = &["jpg", "png", "jpeg", "tif", "JPG", "JPEG"];
@@ -26,7 +38,7 @@ pub(super) const USUAL_EXTENSIONS: &[&str] = &["jpg", "png", "jpeg", "tif", "JPG
 /// Includes formats that cannot be decoded, so that such a file is listed as skipped and not passed over.
 const PICTURE_EXTENSIONS: &[&str] = &[
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "heic", "heif", "avif", "jxl", "jp2",
-    "ppm", "pgm", "pbm", "tga", "psd", "exr", "dcm", "dng", "cr2", "cr3", "nef", "arw",
+    "ppm", "pgm", "pbm", "pnm", "tga", "psd", "exr", "dcm", "dng", "cr2", "cr3", "nef", "arw",
 ];
 
 impl Split {
@@ -44,9 +56,29 @@ impl Split {
     pub(super) fn of_folder(folder: &Path) -> Option<Self> {
         const FILLERS: &[&str] = &["", "set", "data", "dataset", "images", "imgs", "img", "photos", "seg", "split"];
         let name = last_name(folder).to_lowercase();
+        let name = without_archive_extension(&name).unwrap_or(&name);
         let mut words = name.split(|letter: char| !letter.is_alphabetic()).filter(|word| !FILLERS.contains(word));
         let only = words.next().filter(|_| words.next().is_none())?;
         FILLERS.iter().find_map(|filler| Self::named(only.strip_suffix(filler)?))
+    }
+
+    /// The split that starts or ends `name`, as in `pets_train` or `ValPets`, and the letters that remain.
+    pub(super) fn affixed(name: &str) -> Option<(Self, String)> {
+        const WORDS: [&str; 8] = ["training", "train", "validation", "valid", "val", "dev", "testing", "test"];
+        let letters: String = name.to_lowercase().chars().filter(|letter| letter.is_alphabetic()).collect();
+        WORDS.into_iter().find_map(|word| {
+            let rest = letters.strip_suffix(word).or_else(|| letters.strip_prefix(word))?;
+            Some((Self::named(word)?, rest.to_owned()))
+        })
+    }
+
+    /// The word for it in a message.
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Train => "training",
+            Self::Validation => "validation",
+            Self::Test => "test",
+        }
     }
 
     /// The split named in the last part of `path` to name one, as in `data/train-00000-of-00003.parquet`.
@@ -67,6 +99,35 @@ pub(super) fn has_picture_extension(path: &Path) -> bool {
     has_extension(path, PICTURE_EXTENSIONS)
 }
 
+/// `name` without its extension, if that is an archive's.
+pub(super) fn without_archive_extension(name: &str) -> Option<&str> {
+    ARCHIVE_EXTENSIONS.iter().find_map(|extension| {
+        let (stem, end) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
+        end.eq_ignore_ascii_case(extension).then_some(stem)
+    })
+}
+
+/// A name as text. One that is not UTF-8 is read in `encoding`; without that its bytes are written as in `caf%E9`, so
+/// that different names stay different.
+pub(super) fn spelled(name: &[u8], encoding: Option<Encoding>) -> Cow<'_, str> {
+    match (str::from_utf8(name), encoding) {
+        (Ok(text), _) => text.into(),
+        (Err(_), Some(encoding)) => encoding.decode(name).into(),
+        (Err(_), None) => {
+            let mut text = String::new();
+            for &byte in name {
+                let _ = if byte.is_ascii() { text.write_char(byte.into()) } else { write!(text, "%{byte:02X}") };
+            }
+            text.into()
+        }
+    }
+}
+
+/// Undoes the escapes of an address, such as `%20`. Text that they do not turn into UTF-8 stays as it is.
+pub(super) fn unescaped(text: &str) -> Cow<'_, str> {
+    percent_encoding::percent_decode_str(text).decode_utf8().unwrap_or(text.into())
+}
+
 /// The last part of `path` as text.
 pub(super) fn last_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -81,11 +142,6 @@ pub(super) fn stem(path: &Path) -> String {
 pub(super) fn is_litter(name: &str) -> bool {
     const LITTER: &[&str] = &["__MACOSX", "Thumbs.db", "@eaDir", "$RECYCLE.BIN", "System Volume Information"];
     name.starts_with('.') || LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter))
-}
-
-/// The class that a cell names. An empty cell and -1 name none.
-pub(super) fn class_in(cell: &str) -> Option<&str> {
-    (!cell.is_empty() && table::number(cell) != Some(-1.0)).then_some(cell)
 }
 
 /// Orders as timm orders classes: runs of digits by their value, so 2 comes before 10, and ignoring letter case.

@@ -1,13 +1,15 @@
 //! A data set of pictures: its views, and its stream.
 
-use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    Image, Split, Transform, discover,
+    Image, Split, Transform, classes, discover,
     index::{Index, Sample},
     names::quote,
+    options::Options,
+    summary,
 };
 use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped, roster::Lineup};
 
@@ -30,17 +32,23 @@ pub struct ImageSet {
 }
 
 impl ImageSet {
-    /// Indexes the union of `paths`: class folders, label files or Parquet shards. Classes are matched by name.
+    /// Indexes the union of `paths`: class folders, label files, archives of these, or Parquet or WebDataset shards.
+    /// Classes are matched by name.
     ///
     /// Unusable samples are listed in [`Self::skipped`]. It is an error if most pictures of one path are damaged, or if
     /// validation has a class that training lacks.
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
-        discover::index(paths, true).map(Self::whole)
+        Self::open_with(paths, &Options::default())
     }
 
     /// Indexes every picture in `paths`, which may also be single files, in a stable order and without labels.
     pub fn open_unlabelled(paths: &[PathBuf]) -> Result<Self> {
-        discover::index(paths, false).map(Self::whole)
+        Self::open_with(paths, &Options { unlabelled: true, ..Options::default() })
+    }
+
+    /// As [`Self::open`], with `options` in place of guesses.
+    pub fn open_with(paths: &[PathBuf], options: &Options) -> Result<Self> {
+        discover::index(paths, options).map(Self::whole)
     }
 
     fn whole(index: Index) -> Self {
@@ -82,6 +90,16 @@ impl ImageSet {
     /// One-line remarks on how the data was read, for the user.
     pub fn notes(&self) -> &[String] {
         &self.index.notes
+    }
+
+    /// How the data was understood, a line each: the layout, the columns and the encoding; then what this view has in
+    /// each split and class.
+    pub fn readings(&self) -> Vec<String> {
+        let samples = || self.ids.iter().map(|&id| self.index.sample(id));
+        let classes = summary::classes(&self.classes, &self.counts());
+        let splits = summary::splits(samples()).filter(|_| !self.classes.is_empty());
+        let values = summary::values(samples(), self.index.options.rendering);
+        self.index.readings.iter().cloned().chain(values).chain(splits).chain(classes).collect()
     }
 
     /// Changes with the names, sizes, labels and splits of the samples and with the view, but not when the data is
@@ -160,14 +178,14 @@ impl ImageSet {
 
     /// The same samples with their labels as places in `names`, such as the classes of a trained model.
     pub fn with_classes(&self, names: &[String]) -> Result<Self> {
-        let places: HashMap<_, _> = names.iter().enumerate().rev().map(|(at, name)| (name, at as u32)).collect();
+        let place_of = classes::finder(names, self.index.options.exact_labels);
         let present = self.classes.iter().zip(self.counts()).filter(|&(_, count)| count > 0);
-        let unknown: Vec<_> = present.map(|(name, _)| name).filter(|name| !places.contains_key(name)).collect();
+        let unknown: Vec<_> = present.map(|(name, _)| name).filter(|name| place_of(name).is_none()).collect();
         if !unknown.is_empty() {
             let cause = format!("has pictures of {}, and the classes are {}", quote(&unknown), quote(names));
             return Err(Error::invalid(&self.index.root, cause, "check the spelling, or remove those pictures"));
         }
-        let labels = self.index.classes.iter().map(|name| places.get(name).copied()).collect();
+        let labels = self.index.classes.iter().map(|name| place_of(name)).collect();
         Ok(Self { classes: names.into(), labels, ..self.clone() })
     }
 
@@ -219,7 +237,7 @@ impl ImageSet {
         let (known_as, id) = (id, self.lineup.find(id)?);
         let Sample { header, .. } = self.index.sample(id);
         let file = self.index.read(id).map_err(|cause| Skipped::gone(self.index.source(id), cause))?;
-        match transform.apply(&file, header, key) {
+        match transform.apply(&file, header, self.index.options.rendering, key) {
             Ok(pixels) => Ok(Image { id: known_as.into(), label: self.label(id), pixels }),
             Err(reason) => Err(Skipped::new(self.index.source(id), reason)),
         }

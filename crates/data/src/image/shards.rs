@@ -9,43 +9,37 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use arrow_array::{Array, ArrayRef, cast::AsArray, downcast_integer_array, types::Float64Type};
-use arrow_schema::DataType;
-use parquet::{
-    arrow::{
-        ProjectionMask,
-        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
-    },
-    column::page::Page,
-    errors::ParquetError,
-    file::serialized_reader::SerializedPageReader,
-};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Split,
+    builder::{Builder, Label},
+    classes::Blanks,
     headers::RECIPE,
-    index::{Builder, Label, Place},
-    names::{LABEL_COLUMNS, class_in, quote},
+    index::Place,
+    options::Options,
+    shard_columns::{Columns, Labels},
+    shard_file::{Cells, Shard},
+    store::{Store, remove_older_entries},
 };
 use crate::{
     Bytes, Error, Result,
     cache::{self, Stamp},
     pixels::{DecodeError, Header},
-    table::same_name,
-    unwind::caught,
 };
 
-const IMAGE_COLUMNS: &[&str] = &["image", "img", "picture", "photo"];
 /// The most characters that are kept of the file name in a row.
 const NAME_CHARS: usize = 255;
+/// Room for decoding the pictures of a shard that is not read, whose sizes are therefore unknown.
+const UNSEEN_PICTURES: Bytes = Bytes::mib(128);
+/// Stands in for the header of such a picture: one pixel, upright.
+const UNSEEN_HEADER: [u32; 6] = [1, 1, 1, 1, 0, 0];
 
 /// What the list beside a spool says of one row, as a line of JSON.
 #[derive(Serialize, Deserialize)]
 struct Row {
     name: Option<String>,
+    /// The class, or the text that stands for none.
     class: Option<String>,
     /// The header, or the reason that there is none. Only pictures with a header are in the spool.
     picture: Result<[u32; 6], String>,
@@ -54,56 +48,91 @@ struct Row {
 }
 
 /// Adds the rows of the shard at `path`, which is called `within` inside the data set.
-pub(super) fn read(path: &Path, within: &str, index: &mut Builder) -> Result<()> {
-    let shard = Shard::open(path)?;
-    let columns = || quote(&shard.columns());
-    let Some(image) = shard.image_column() else {
-        let cause = format!("none of its columns ({}) holds pictures", columns());
-        return Err(Error::invalid(path, cause, "store each picture's file in a binary column named `image`"));
-    };
-    let (label, split) = (shard.label_column(), Split::mentioned(within.as_ref()).unwrap_or(Split::Train));
-    match label.map(|label| shard.columns()[label]) {
-        _ if !index.is_labelled() => {}
-        None if split == Split::Test => {}
-        None => {
-            let cause = format!("none of its columns ({}) is clearly the label", columns());
-            return Err(Error::invalid(path, cause, "put each picture's class in a column named `label`"));
-        }
-        Some("label") => {}
-        Some(column) => index.note(format!("the Parquet column `{column}` is taken as the label")),
-    }
-    let (spool, list) = cache_entry(path)?;
+pub(super) fn read(store: &Store, options: &Options, path: &Path, within: &str, index: &mut Builder) -> Result<()> {
+    let shard = Shard::open(store, path)?;
+    let columns = Columns::choose(&shard, within, options)?;
+    index.understood(columns.describe(&shard, index.is_labelled()));
+    let chosen: Vec<_> = [columns.image].into_iter().chain(columns.label_column()).collect();
+    let (spool, list) = cache_entry(&shard.file, &chosen)?;
+    let mut adder =
+        Adder { shard: &shard, columns: &columns, options, within, spool: &spool, index, count: 0, offset: 0 };
     if !cache::is_sealed(&[&spool, &list]) {
+        let pages = shard.page_memory(&chosen)?;
+        if options.page_memory.is_some_and(|allowed| pages > allowed) {
+            return adder.add_unread(pages);
+        }
         remove_older_entries(&spool);
         let copy =
-            |pictures: &mut File| cache::publish(&list, |rows| shard.spool(image, label, pictures, rows, &spool));
-        caught(|| cache::publish(&spool, copy)).unwrap_or_else(|| Err(damaged(path, "a page is malformed")))?;
+            |pictures: &mut File| cache::publish(&list, |rows| copy(&shard, &columns, pages, [pictures, rows], &spool));
+        cache::publish(&spool, copy)?;
         cache::seal(&[&spool, &list])?;
     }
-
-    let mut offset = 0;
-    for (number, row) in (1u64..).zip(rows(&list).map_err(Error::io(&list))?) {
-        let row = row.map_err(Error::io(&list))?;
-        index.needs(row.memory + Bytes(shard.metadata.metadata().memory_size() as u64) * 2);
-        let name = row.name.as_ref().map_or(format!("row {number}"), |name| format!("row {number} ({name})"));
-        let (start, source) = (offset, || format!("{}, {name}", path.display()));
-        offset += row.spooled_bytes();
-        match row.picture.map(Header::from_words) {
-            _ if row.class.is_none() && index.is_labelled() => index.leave_out(source(), "it has no label"),
-            Ok(Some(header)) => {
-                let place = Place::Shard { shard: path.to_owned(), spool: spool.clone() };
-                index.add(place, within, &name, start, header, Label { class: row.class.as_deref(), split })?;
-            }
-            Ok(None) => return Err(Error::invalid(&list, "is damaged", "delete it, and it is made again")),
-            Err(reason) => index.reject(source(), reason),
-        }
-    }
-    Ok(())
+    rows(&list).map_err(Error::io(&list))?.try_for_each(|row| adder.add(row.map_err(Error::io(&list))?))
 }
 
 /// Whether `path` is a sound Parquet file of something other than pictures.
-pub(super) fn lacks_pictures(path: &Path) -> bool {
-    Shard::open(path).is_ok_and(|shard| shard.image_column().is_none())
+pub(super) fn lacks_pictures(store: &Store, path: &Path) -> bool {
+    Shard::open(store, path).is_ok_and(|shard| shard.picture_columns().is_empty())
+}
+
+/// Adds the rows of one shard to the index, in order.
+struct Adder<'a> {
+    shard: &'a Shard<'a>,
+    columns: &'a Columns,
+    options: &'a Options,
+    within: &'a str,
+    spool: &'a Path,
+    index: &'a mut Builder,
+    /// The rows so far, and where the next picture starts in the spool.
+    count: u64,
+    offset: u64,
+}
+
+impl Adder<'_> {
+    fn add(&mut self, row: Row) -> Result<()> {
+        let (index, path, start) = (&mut *self.index, self.shard.path, self.offset);
+        (self.count, self.offset) = (self.count + 1, start + row.spooled_bytes());
+        index.needs(row.memory + self.shard.footer_memory());
+        let number = self.count;
+        let name = row.name.as_ref().map_or(format!("row {number}"), |name| format!("row {number} ({name})"));
+        let source = || format!("{}, {name}", path.display());
+        let label = match &self.columns.labels {
+            Some(Labels::Partition(value)) => value,
+            _ => row.class.as_deref().unwrap_or_default(),
+        };
+        // The names in a schema are classes, whatever they say.
+        let is_named = self.columns.label_column().is_some_and(|column| self.shard.class_names(column).is_some());
+        index.has_typed_labels |= !is_named;
+        let class = Blanks::among([].into_iter(), is_named || self.options.exact_labels).class_in(label);
+        match (class, row.picture.map(Header::from_words)) {
+            (Err(reason), _) if index.is_labelled() => index.leave_out(source(), reason),
+            (class, Ok(Some(header))) => {
+                let place = Place::Shard { shard: path.to_owned(), spool: self.spool.to_owned() };
+                index.add(
+                    place,
+                    self.within,
+                    &name,
+                    start,
+                    header,
+                    Label { class: class.ok(), split: self.columns.split },
+                )?;
+            }
+            (_, Ok(None)) => return Err(Error::invalid(self.spool, "is damaged", "delete it, and it is made again")),
+            (_, Err(reason)) => index.reject(source(), reason),
+        }
+        Ok(())
+    }
+
+    /// Counts the rows and their classes without touching the `pages` of pictures, so that a plan can name its minimum.
+    fn add_unread(&mut self, pages: Bytes) -> Result<()> {
+        let shard = self.shard;
+        self.index.note(format!("{}: its pages take {pages} to read, which the budget lacks", shard.path.display()));
+        let row = |class| Row { name: None, class, picture: Ok(UNSEEN_HEADER), memory: pages + UNSEEN_PICTURES };
+        match self.columns.label_column() {
+            Some(label) => shard.read(None, Some(label), |cells| self.add(row(cells.label))),
+            None => (0..shard.row_count()).try_for_each(|_| self.add(row(None))),
+        }
+    }
 }
 
 impl Row {
@@ -113,189 +142,44 @@ impl Row {
 }
 
 /// The spool and its list. Their names start with a hash of the shard's path, and go on with one of its state.
-fn cache_entry(shard: &Path) -> Result<(PathBuf, PathBuf)> {
+fn cache_entry(shard: &Path, columns: &[usize]) -> Result<(PathBuf, PathBuf)> {
     let real = fs::canonicalize(shard).map_err(Error::io(shard))?;
-    let mut stamp = Stamp::new(RECIPE);
+    let mut stamp = Stamp::new(&format!("{RECIPE}, columns {columns:?}"));
     stamp.file(shard)?;
     let name = format!("{:016x}-{}", xxh3_64(real.as_os_str().as_encoded_bytes()), stamp.name());
     let entry = cache::folder("images")?.join(name);
     Ok((entry.with_extension("spool"), entry.with_extension("rows")))
 }
 
-/// Frees the disk space of the spools of earlier states of the same shard, as far as the system lets it.
-fn remove_older_entries(spool: &Path) {
-    let key = |path: &Path| Some(path.file_stem()?.to_str()?.split_once('-')?.0.to_owned());
-    for entry in spool.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten() {
-        if key(&entry.path()) == key(spool) && entry.path().file_stem() != spool.file_stem() {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
-}
-
 fn rows(list: &Path) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
     Ok(BufReader::new(File::open(list)?).lines().map(|line| Ok(serde_json::from_str(&line?)?)))
 }
 
-fn damaged(path: &Path, cause: impl ToString) -> Error {
-    Error::invalid(path, format!("cannot be read as Parquet ({})", cause.to_string()), "copy or download it again")
-}
-
-struct Shard<'a> {
-    path: &'a Path,
-    metadata: ArrowReaderMetadata,
-    /// Hugging Face's description of each column.
-    features: Value,
-}
-
-impl<'a> Shard<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
-        let file = File::open(path).map_err(Error::io(path))?;
-        // Without the writer's Arrow schema, large, dictionary and view types all come as plain ones.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let metadata = ArrowReaderMetadata::load(&file, options).map_err(|cause| damaged(path, cause))?;
-        // Writers keep the description beside the Arrow schema, or only inside it.
-        let with_schema = ArrowReaderMetadata::try_new(metadata.metadata().clone(), ArrowReaderOptions::new()).ok();
-        let description =
-            with_schema.and_then(|all| serde_json::from_str(all.schema().metadata().get("huggingface")?).ok());
-        let features = description.map_or(Value::Null, |description: Value| description["info"]["features"].clone());
-        Ok(Self { path, metadata, features })
-    }
-
-    fn columns(&self) -> Vec<&str> {
-        self.metadata.schema().fields().iter().map(|field| field.name().as_str()).collect()
-    }
-
-    fn columns_where(&self, fits: impl Fn(&DataType) -> bool) -> Vec<usize> {
-        let fields = self.metadata.schema().fields();
-        (0..fields.len()).filter(|&column| fits(fields[column].data_type())).collect()
-    }
-
-    /// The one of `candidates` with the earliest of `names`, or else the only one.
-    fn choose(&self, candidates: &[usize], names: &[&str]) -> Option<usize> {
-        let columns = self.columns();
-        let named = names.iter().find_map(|name| candidates.iter().find(|&&column| same_name(columns[column], name)));
-        named.or(candidates.first().filter(|_| candidates.len() == 1)).copied()
-    }
-
-    fn image_column(&self) -> Option<usize> {
-        let holds_bytes = |kind: &DataType| match kind {
-            DataType::Struct(fields) => fields.find("bytes").is_some() && fields.find("path").is_some(),
-            kind => *kind == DataType::Binary,
+/// Copies the pictures to the first of `files`, which becomes `spool`, and describes each row in the second.
+fn copy(shard: &Shard, columns: &Columns, pages: Bytes, files: [&mut File; 2], spool: &Path) -> Result<()> {
+    let [mut pictures, mut rows] = files.map(BufWriter::new);
+    shard.read(Some(columns.image), columns.label_column(), |Cells { bytes, name, label }| {
+        // A row without bytes refers to a file.
+        let linked = name.filter(|_| bytes.is_none()).map(|name| shard.path.with_file_name("").join(name));
+        let header = match &linked {
+            Some(file) if file.is_file() => Header::of_file(file),
+            Some(_) => Err(DecodeError::Io(io::ErrorKind::NotFound.into())),
+            None => Header::read(Cursor::new(bytes.unwrap_or_default())),
         };
-        self.choose(&self.columns_where(holds_bytes), IMAGE_COLUMNS)
-    }
-
-    fn label_column(&self) -> Option<usize> {
-        let is_plain = |kind: &DataType| matches!(kind, DataType::Utf8 | DataType::Boolean | DataType::Float64);
-        let plain = self.columns_where(|kind| kind.is_integer() || is_plain(kind));
-        let described: Vec<_> = plain.iter().copied().filter(|&column| self.class_names(column).is_some()).collect();
-        self.choose(&described, LABEL_COLUMNS).or_else(|| self.choose(&plain, LABEL_COLUMNS))
-    }
-
-    fn class_names(&self, column: usize) -> Option<&Vec<Value>> {
-        self.features[self.metadata.schema().field(column).name()]["names"].as_array()
-    }
-
-    /// Copies the pictures to `pictures`, which becomes the file `spool`, and describes each row in `rows`.
-    fn spool(
-        &self,
-        image: usize,
-        label: Option<usize>,
-        pictures: &mut File,
-        rows: &mut File,
-        spool: &Path,
-    ) -> Result<()> {
-        let file = File::open(self.path).map_err(Error::io(self.path))?;
-        let chosen = ProjectionMask::roots(self.metadata.parquet_schema(), [image].into_iter().chain(label));
-        let pages = self.page_memory(&file, &chosen).map_err(|cause| damaged(self.path, cause))?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-        let batches = builder.with_projection(chosen).with_batch_size(1).build();
-        let (mut pictures, mut rows) = (BufWriter::new(pictures), BufWriter::new(rows));
-        // A projection keeps the columns in the order of the file.
-        let image_at = usize::from(label.is_some_and(|label| label < image));
-        for batch in batches.map_err(|cause| damaged(self.path, cause))? {
-            let batch = batch.map_err(|cause| damaged(self.path, cause))?;
-            let (bytes, name) = picture_in(batch.column(image_at));
-            let class = label.map_or(Ok(None), |label| self.class_of(batch.column(1 - image_at), label))?;
-            // A row without bytes refers to a file.
-            let linked = name.filter(|_| bytes.is_none()).map(|name| self.path.with_file_name("").join(name));
-            let header = match &linked {
-                Some(file) if file.is_file() => Header::of_file(file),
-                Some(_) => Err(DecodeError::Io(io::ErrorKind::NotFound.into())),
-                None => Header::read(Cursor::new(bytes.unwrap_or_default())),
-            };
-            match &linked {
-                _ if header.is_err() => Ok(()),
-                Some(file) => File::open(file).and_then(|mut file| io::copy(&mut file, &mut pictures)).map(drop),
-                None => pictures.write_all(bytes.unwrap_or_default()),
-            }
-            .map_err(Error::io(spool))?;
-            let row = Row {
-                name: name.map(|name| name.chars().take(NAME_CHARS).collect()),
-                class,
-                picture: header.map(Header::to_words).map_err(|reason| reason.to_string()),
-                memory: pages + Bytes(3) * bytes.map_or(0, <[u8]>::len),
-            };
-            let written = serde_json::to_writer(&mut rows, &row).map_err(io::Error::from);
-            written.and_then(|()| writeln!(rows)).map_err(Error::io(spool))?;
+        match &linked {
+            _ if header.is_err() => Ok(()),
+            Some(file) => File::open(file).and_then(|mut file| io::copy(&mut file, &mut pictures)).map(drop),
+            None => pictures.write_all(bytes.unwrap_or_default()),
         }
-        pictures.flush().and_then(|()| rows.flush()).map_err(Error::io(spool))
-    }
-
-    /// What the reader holds of the `chosen` columns. The footer does not tell how large pages are, so they are read.
-    fn page_memory(&self, file: &File, chosen: &ProjectionMask) -> Result<Bytes, ParquetError> {
-        let (file, mut most) = (std::sync::Arc::new(file.try_clone()?), 0);
-        for group in self.metadata.metadata().row_groups() {
-            let mut held = 0;
-            for (_, chunk) in group.columns().iter().enumerate().filter(|&(leaf, _)| chosen.leaf_included(leaf)) {
-                let (mut dictionary, mut largest) = (0, 0);
-                for page in SerializedPageReader::new(file.clone(), chunk, group.num_rows() as usize, None)? {
-                    match page? {
-                        Page::DictionaryPage { buf, .. } => dictionary = buf.len(),
-                        page => largest = largest.max(page.buffer().len()),
-                    }
-                }
-                held += dictionary + largest;
-            }
-            most = most.max(held);
-        }
-        // A page as stored and unpacked, beside the page before it or the decoded dictionary.
-        Ok(Bytes(3) * most)
-    }
-
-    /// The class in a cell of the column `label`.
-    fn class_of(&self, cell: &ArrayRef, label: usize) -> Result<Option<String>> {
-        if cell.is_null(0) {
-            return Ok(None);
-        }
-        let cell = cell.as_ref();
-        let text = downcast_integer_array!(
-            cell => cell.value(0).to_string(),
-            DataType::Boolean => cell.as_boolean().value(0).to_string(),
-            DataType::Float64 => cell.as_primitive::<Float64Type>().value(0).to_string().replace("NaN", ""),
-            _ => cell.as_string::<i32>().value(0).to_owned(),
-        );
-        let (Some(class), names) = (class_in(&text), self.class_names(label)) else { return Ok(None) };
-        let Some(names) = names.filter(|_| cell.data_type().is_integer()) else { return Ok(Some(text)) };
-        match class.parse().ok().and_then(|number: usize| names.get(number)?.as_str()) {
-            Some(name) => Ok(Some(name.to_owned())),
-            None => {
-                let cause = format!("has the label {class}, and its schema names only {} classes", names.len());
-                Err(Error::invalid(self.path, cause, "write it again with all the names, and -1 for no label"))
-            }
-        }
-    }
-}
-
-/// The bytes and the file name in a cell of the picture column.
-fn picture_in(cell: &ArrayRef) -> (Option<&[u8]>, Option<&str>) {
-    let (bytes, name) = match cell.as_struct_opt() {
-        _ if cell.is_null(0) => (None, None),
-        Some(fields) => (fields.column_by_name("bytes"), fields.column_by_name("path")),
-        None => (Some(cell), None),
-    };
-    (
-        bytes.and_then(|bytes| bytes.as_binary_opt::<i32>()?.iter().next()?),
-        name.and_then(|name| name.as_string_opt::<i32>()?.iter().next()?).filter(|name| !name.is_empty()),
-    )
+        .map_err(Error::io(spool))?;
+        let row = Row {
+            name: name.map(|name| name.chars().take(NAME_CHARS).collect()),
+            class: label,
+            picture: header.map(Header::to_words).map_err(|reason| reason.to_string()),
+            memory: pages + Bytes(3) * bytes.map_or(0, <[u8]>::len),
+        };
+        let written = serde_json::to_writer(&mut rows, &row).map_err(io::Error::from);
+        written.and_then(|()| writeln!(rows)).map_err(Error::io(spool))
+    })?;
+    pictures.flush().and_then(|()| rows.flush()).map_err(Error::io(spool))
 }

@@ -3,7 +3,7 @@
 use super::{Filter, Rgb};
 use crate::{
     Bytes, Key, Rng,
-    pixels::{self, Crop, DecodeError, Header},
+    pixels::{self, Crop, DecodeError, Header, Rendering},
 };
 
 /// The widest that a random crop may be, and the inverse of the tallest.
@@ -55,13 +55,19 @@ impl Transform {
         header.scratch(self.size, self.size)
     }
 
-    pub(super) fn apply(&self, file: &[u8], header: &Header, key: Key) -> Result<Rgb, DecodeError> {
+    pub(super) fn apply(
+        &self,
+        file: &[u8],
+        header: &Header,
+        rendering: Rendering,
+        key: Key,
+    ) -> Result<Rgb, DecodeError> {
         let (sides, mut rng) = ([header.width(), header.height()].map(f64::from), key.rng());
         let (mirrored, crop) = match self.framing {
             Framing::Random { min_scale } => (rng.unit() < 0.5, random_crop(sides, min_scale, &mut rng)),
             Framing::Centre { crop_pct } => (false, centre_crop(sides, self.size.into(), crop_pct)),
         };
-        let mut picture = pixels::decode_resized(file, crop, self.size, self.size, self.filter)?;
+        let mut picture = pixels::decode_rendered(file, crop, [self.size; 2], self.filter, rendering)?;
         if mirrored {
             picture.mirror();
         }

@@ -2,69 +2,29 @@
 
 use std::{
     collections::HashSet,
-    ffi::OsString,
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use super::names::{has_extension, has_picture_extension, is_litter};
-use crate::{Bytes, pixels::Format};
-
-/// What one folder holds, without litter, in the order of the names' bytes.
-pub(super) struct Listing {
-    pub(super) files: Vec<OsString>,
-    pub(super) folders: Vec<PathBuf>,
-}
-
-impl Listing {
-    pub(super) fn of(folder: &Path) -> io::Result<Self> {
-        let (mut files, mut folders) = (Vec::new(), Vec::new());
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let (name, mut kind) = (entry.file_name(), entry.file_type()?);
-            if is_litter(&name.to_string_lossy()) {
-                continue;
-            }
-            // A broken link stays in the list, to be reported as a file that cannot be read.
-            if kind.is_symlink()
-                && let Ok(target) = fs::metadata(entry.path())
-            {
-                kind = target.file_type();
-                if kind.is_dir() && fs::canonicalize(folder)?.starts_with(fs::canonicalize(entry.path())?) {
-                    continue;
-                }
-            }
-            if kind.is_dir() {
-                folders.push(entry.path());
-            } else if kind.is_file() || kind.is_symlink() {
-                files.push(name);
-            }
-        }
-        files.sort_unstable();
-        folders.sort_unstable();
-        Ok(Self { files, folders })
-    }
-
-    /// The most that making this listing held: the names, and lists that grew by doubling.
-    pub(super) fn bytes(&self) -> Bytes {
-        let names = self.files.iter().map(|name| name.len()).chain(self.folders.iter().map(|f| f.as_os_str().len()));
-        names.map(|length| Bytes(length as u64 + 96)).sum()
-    }
-}
+use super::store::{Listing, Store};
 
 /// Visits each folder once, however many links lead to it.
-#[derive(Default)]
-pub(super) struct Tree {
+pub(super) struct Tree<'a> {
+    store: &'a Store,
     /// The real paths of the folders that are spoken for, each with all that is below it.
     claimed: HashSet<PathBuf>,
     pending: Vec<PathBuf>,
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
+    /// A walk that has nowhere to go yet.
+    pub(super) fn new(store: &'a Store) -> Self {
+        Self { store, claimed: HashSet::new(), pending: Vec::new() }
+    }
+
     /// A walk over `folder` and all that is below it.
-    pub(super) fn under(folder: &Path) -> Self {
-        let mut tree = Self::default();
+    pub(super) fn under(store: &'a Store, folder: &Path) -> Self {
+        let mut tree = Self::new(store);
         tree.claim(folder);
         tree.enter(folder);
         tree
@@ -80,6 +40,18 @@ impl Tree {
         self.pending.push(folder.to_owned());
     }
 
+    /// Leaves out the folders that lie in the one that was visited last.
+    pub(super) fn turn_back(&mut self, visited: &Path) {
+        while self.pending.pop_if(|folder| folder.parent() == Some(visited)).is_some() {}
+    }
+
+    /// The paths of all files on the walk.
+    pub(super) fn files(self) -> impl Iterator<Item = PathBuf> {
+        self.flat_map(|(folder, listing)| {
+            listing.into_iter().flat_map(|listing| listing.files).map(move |name| folder.join(name))
+        })
+    }
+
     fn is_new(&mut self, folder: &Path) -> bool {
         let Ok(real) = fs::canonicalize(folder) else { return true };
         if !folder.is_symlink() {
@@ -89,12 +61,12 @@ impl Tree {
     }
 }
 
-impl Iterator for Tree {
+impl Iterator for Tree<'_> {
     type Item = (PathBuf, io::Result<Listing>);
 
     fn next(&mut self) -> Option<Self::Item> {
         let folder = self.pending.pop()?;
-        let listing = Listing::of(&folder);
+        let listing = self.store.list(&folder);
         for below in listing.iter().flat_map(|listing| listing.folders.iter().rev()) {
             if self.is_new(below) {
                 self.pending.push(below.clone());
@@ -104,17 +76,22 @@ impl Iterator for Tree {
     }
 }
 
-/// Whether a file is meant as a picture: by its extension, or by its content where the extension says nothing.
-pub(super) fn is_picture(path: &Path) -> bool {
-    const OTHER_EXTENSIONS: &[&str] = &["txt", "json", "xml", "csv", "md", "npy", "parquet"];
-    has_picture_extension(path)
-        || !has_extension(path, OTHER_EXTENSIONS) && File::open(path).is_ok_and(|file| Format::of(file).is_ok())
-}
-
 /// Whether there is a picture anywhere below `folder`. One that cannot be listed may well hold some.
-pub(super) fn holds_pictures(folder: &Path) -> bool {
-    Tree::under(folder).any(|(folder, listing)| match listing {
-        Ok(listing) => listing.files.iter().any(|name| is_picture(&folder.join(name))),
+pub(super) fn holds_pictures(store: &Store, folder: &Path) -> bool {
+    Tree::under(store, folder).any(|(folder, listing)| match listing {
+        Ok(listing) => listing.files.iter().any(|name| store.is_picture(&folder.join(name))),
         Err(_) => true,
     })
+}
+
+/// The folders in `folder` that hold pictures.
+pub(super) fn picture_folders(store: &Store, folder: &Path) -> Vec<PathBuf> {
+    let folders = store.list(folder).into_iter().flat_map(|listing| listing.folders);
+    folders.filter(|folder| holds_pictures(store, folder)).collect()
+}
+
+/// The way from `root` to `path`, spelled alike on every system.
+pub(super) fn relative(path: &Path, root: &Path) -> String {
+    let parts: Vec<_> = path.strip_prefix(root).unwrap_or(path).iter().map(|part| part.to_string_lossy()).collect();
+    parts.join("/")
 }

@@ -10,27 +10,15 @@ use super::{
     catalog::Catalog,
     frame,
     index::Sample,
+    options::Options,
     roster,
     splits::{self, Splits},
+    survey,
 };
 use crate::{Allowance, Bytes, Error, Key, Prefetch, Result, Skipped, hold_out::bound, roster::Lineup};
 
 /// The share of the scenes that is held out where neither the user nor an official split says otherwise.
 const DEFAULT_VALIDATION_FRACTION: f64 = 0.2;
-
-/// How to open a data set.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Options {
-    /// The name or path of the version folder, where there are several. The flag is `--tables`.
-    pub version: Option<String>,
-    /// A folder of Occ3D, SurroundOcc or lidarseg labels outside the data's own. The flag is `--labels`.
-    pub labels: Option<PathBuf>,
-    /// The grid to use, such as a trained model's. Labels are made on it unless a benchmark's lie on the same one.
-    pub grid: Option<Grid>,
-    /// Also accept frames that have their images but cannot be labelled, as prediction does.
-    pub unlabelled: bool,
-}
 
 /// Key frames in order of scene and time. Cloning and selecting share the index.
 #[derive(Clone)]
@@ -46,7 +34,7 @@ impl Dataset {
     ///
     /// Tables whose frames all lack files are no error: the result is empty, and [`Dataset::skipped`] says why.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
-        let catalog = Catalog::open(paths, options)?;
+        let catalog = survey::catalog(paths, options)?;
         let ids = (0..catalog.accepted.len() as u32).collect();
         Ok(Self { ids, catalog: Arc::new(catalog), lineup: Arc::default() })
     }
@@ -103,6 +91,11 @@ impl Dataset {
     /// What the user should be told about the data, a sentence each.
     pub fn notes(&self) -> &[String] {
         &self.catalog.notes
+    }
+
+    /// How the data was understood: its tables, its sensors and where its labels are, a line each.
+    pub fn readings(&self) -> Vec<String> {
+        self.catalog.readings()
     }
 
     /// Changes with the frames, their ids, the grid and the source of labels, and not with paths or times.

@@ -5,7 +5,7 @@ use glam::DVec3;
 use super::{
     Camera, Grid, Labels, camera,
     catalog::{Accepted, Catalog},
-    labels, scan,
+    made_labels, scan,
 };
 use crate::{Bytes, Result, Skipped};
 
@@ -78,10 +78,21 @@ pub(super) fn load(catalog: &Catalog, id: usize, image_size: [u32; 2], labels: b
         token: sample.token.to_string(),
         cameras: cameras.collect::<Result<_, _>>()?,
         points: if labels { points(catalog, frame)? } else { Vec::new() },
-        labels: (labels && labelled).then(|| labels::load(catalog, frame)).transpose()?,
+        labels: (labels && labelled).then(|| load_labels(catalog, frame)).transpose()?,
         grid: catalog.grid,
         forward: catalog.ego_to_grid(frame).direction(DVec3::X).as_vec3().to_array(),
     })
+}
+
+fn load_labels(catalog: &Catalog, frame: u32) -> Result<Labels, Skipped> {
+    match &catalog.benchmark {
+        Some(benchmark) => benchmark.read(&catalog.index, frame),
+        None => made_labels::load(catalog, frame),
+    }
+}
+
+fn labels_scratch(catalog: &Catalog, frame: u32) -> Bytes {
+    catalog.benchmark.as_ref().map_or_else(|| made_labels::scratch(catalog, frame), |benchmark| benchmark.scratch())
 }
 
 fn points(catalog: &Catalog, frame: u32) -> Result<Vec<[f32; 3]>, Skipped> {
@@ -107,8 +118,8 @@ pub(super) fn objects(catalog: &Catalog, id: usize) -> Result<Vec<Object>> {
 pub(super) fn scratch(catalog: &Catalog, id: usize, image_size: [u32; 2], labels: bool) -> Bytes {
     let Accepted { frame, labelled } = catalog.accepted[id];
     let images = catalog.index.cameras_of(frame).map(|reading| catalog.index.readings[reading].size);
-    let scan = catalog.points[frame as usize].filter(|_| labels).map(|points| scan::scratch(points as usize));
-    let labelling = (labels && labelled).then(|| labels::scratch(catalog, frame));
+    let scan = catalog.points[frame as usize].filter(|_| labels).map(|points| scan::scratch(catalog, points as usize));
+    let labelling = (labels && labelled).then(|| labels_scratch(catalog, frame));
     images.map(|stored| camera::scratch(stored, image_size)).chain(scan).chain(labelling).max().unwrap_or_default()
 }
 

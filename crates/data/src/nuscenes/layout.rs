@@ -5,7 +5,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use super::Options;
+use super::options::Options;
 use crate::{Error, Result};
 
 /// A folder of tables is known by this one.

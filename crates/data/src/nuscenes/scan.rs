@@ -1,15 +1,12 @@
-//! Reads a LiDAR scan: five little-endian f32 a point (x, y, z, intensity, ring), with no header.
+//! Reads the returns in a LiDAR scan.
 
 use std::{fs::File, io::Read, ops::Range, path::Path};
 
 use glam::DVec3;
 
-use super::{LabelSource, catalog::Catalog, files::Files};
+use super::{catalog::Catalog, files::Files, labels::LabelSource};
 use crate::{Bytes, Skipped};
 
-const POINT_BYTES: usize = 20;
-/// The most points in a scan. nuScenes has 35,000, and a 128-beam sensor gives about 500,000.
-const MAX_SCAN_POINTS: u64 = 1 << 22;
 /// Returns from farther than this, in metres, are faults of the file.
 const MAX_RANGE: f64 = 1000.0;
 /// A beam that found nothing is stored as a point this close to the sensor, in metres.
@@ -25,16 +22,6 @@ pub(super) struct Point {
     pub class: Option<u8>,
 }
 
-/// The number of points in a file of this length, or what is wrong with it.
-pub(super) fn point_count(bytes: u64) -> Result<u32, String> {
-    match (bytes / POINT_BYTES as u64, bytes % POINT_BYTES as u64) {
-        (0, 0) => Err("the LiDAR file is empty".into()),
-        (points @ ..=MAX_SCAN_POINTS, 0) => Ok(points as u32),
-        (points, 0) => Err(format!("the scan has {points} points, and the limit is {MAX_SCAN_POINTS}")),
-        _ => Err(format!("the LiDAR file is cut short: {bytes} bytes are not whole points of {POINT_BYTES} bytes")),
-    }
-}
-
 /// The median of `counts`, if most of them are within a twentieth of it, as those of a spinning sensor are.
 pub(super) fn usual_count(mut counts: Vec<u32>) -> Option<u32> {
     counts.sort_unstable();
@@ -43,8 +30,8 @@ pub(super) fn usual_count(mut counts: Vec<u32>) -> Option<u32> {
 }
 
 /// The memory that [`read`] takes for so many points, its result included.
-pub(super) fn scratch(points: usize) -> Bytes {
-    Bytes((POINT_BYTES + 1 + size_of::<Point>()) as u64) * points
+pub(super) fn scratch(catalog: &Catalog, points: usize) -> Bytes {
+    Bytes((catalog.point_format.bytes() + 1 + size_of::<Point>()) as u64) * points
 }
 
 /// The returns of a frame's scan, without those from the vehicle itself. None if the frame has no usable scan.
@@ -53,12 +40,12 @@ pub(super) fn read(catalog: &Catalog, frame: u32) -> Result<Vec<Point>, Skipped>
         return Ok(Vec::new());
     };
     let read = |files: &Files, width: usize| read_exactly(&files.path(&catalog.index, lidar)?, count as usize * width);
-    let bytes = read(&catalog.files, POINT_BYTES)?;
+    let bytes = read(&catalog.files, catalog.point_format.bytes())?;
     let categories = (catalog.source == LabelSource::Lidarseg).then(|| read(&catalog.lidarseg, 1)).transpose()?;
 
     let sensor_to_ego = catalog.index.sensor_to_ego(lidar);
     let mut points = Vec::with_capacity(count as usize);
-    for (number, record) in bytes.as_chunks::<POINT_BYTES>().0.iter().enumerate() {
+    for (number, record) in bytes.chunks_exact(catalog.point_format.bytes()).enumerate() {
         let value = |axis: usize| f64::from(f32::from_le_bytes(record.as_chunks().0[axis]));
         let position = DVec3::new(value(0), value(1), value(2));
         let on_ego = sensor_to_ego.point(position);

@@ -2,17 +2,21 @@
 
 use std::io::{BufReader, Cursor};
 
-use image::ColorType;
-
 use super::{
-    Crop, DecodeError, Filter, Header, Rgb, eighth,
-    header::{Format, Source, Turn, explain, without_panic},
+    eighth,
+    error::{DecodeError, explain, without_panic},
+    format::Format,
+    header::{Header, Turn},
+    rendering::Rendering,
+    resize::{Crop, Filter},
+    rgb::Rgb,
+    source::Source,
 };
 
 /// The whole upright picture. This takes up to twice the memory of [`decode_resized`].
 pub fn decode(file: &[u8]) -> Result<Rgb, DecodeError> {
     let header = Header::read(Cursor::new(file))?;
-    let mut picture = upright(full_size(file, &header)?, header.turn());
+    let mut picture = upright(full_size(file, &header, Rendering::default())?, header.turn());
     picture.data.shrink_to_fit();
     Ok(picture)
 }
@@ -22,6 +26,17 @@ pub fn decode(file: &[u8]) -> Result<Rgb, DecodeError> {
 /// The result is that of [`decode`] and [`Rgb::resize`], with one exception. A JPEG of over 16 megapixels whose shorter
 /// side is at least 16 times the result's longer one is resized from the means of its 8 x 8 blocks.
 pub fn decode_resized(file: &[u8], crop: Crop, width: u32, height: u32, filter: Filter) -> Result<Rgb, DecodeError> {
+    decode_rendered(file, crop, [width, height], filter, Rendering::default())
+}
+
+/// As [`decode_resized`], with a say in what becomes of alpha and of deep values.
+pub(crate) fn decode_rendered(
+    file: &[u8],
+    crop: Crop,
+    [width, height]: [u32; 2],
+    filter: Filter,
+    rendering: Rendering,
+) -> Result<Rgb, DecodeError> {
     let header = Header::read(Cursor::new(file))?;
     let turn = header.turn();
     // Cropping the stored picture and turning the small result saves a copy of the large one.
@@ -40,13 +55,13 @@ pub fn decode_resized(file: &[u8], crop: Crop, width: u32, height: u32, filter: 
         spans = spans.map(|span| span.scaled(1.0 / 8.0));
         eighth::decode(file)?
     } else {
-        full_size(file, &header)?
+        full_size(file, &header, rendering)?
     };
     Ok(upright(stored.resample(spans, size, filter, turn.transposed), turn))
 }
 
 /// The picture as stored.
-fn full_size(file: &[u8], header: &Header) -> Result<Rgb, DecodeError> {
+fn full_size(file: &[u8], header: &Header, rendering: Rendering) -> Result<Rgb, DecodeError> {
     without_panic(|| {
         let mut cursor = Cursor::new(file);
         let mut reader = BufReader::new(&mut cursor as &mut dyn Source);
@@ -59,33 +74,9 @@ fn full_size(file: &[u8], header: &Header) -> Result<Rgb, DecodeError> {
         let pixels = width as usize * height as usize;
         let mut data = vec![0; length.max(3 * pixels)];
         decoder.read_image_boxed(&mut data[..length]).map_err(explain)?;
-        convert_to_rgb(&mut data, pixels, colour);
+        rendering.convert(&mut data, pixels, colour);
         Ok(Rgb { width, height, data })
     })
-}
-
-/// Converts in place: from the front where pixels shrink, and from the back where they grow.
-fn convert_to_rgb(data: &mut Vec<u8>, pixels: usize, colour: ColorType) {
-    if colour == ColorType::Rgb8 {
-        return;
-    }
-    let stride = usize::from(colour.bytes_per_pixel());
-    let depth = stride / usize::from(colour.channel_count());
-    let channels = if colour.has_color() { [0, depth, 2 * depth] } else { [0; 3] };
-    let convert = |pixel: usize| {
-        let rgb = channels.map(|channel| match data[pixel * stride + channel..] {
-            [a, b, ..] if depth == 2 => (u16::from_ne_bytes([a, b]) >> 8) as u8,
-            [a, b, c, d, ..] if depth == 4 => (f32::from_ne_bytes([a, b, c, d]) * 255.0).round() as u8,
-            ref bytes => bytes[0],
-        });
-        data[3 * pixel..][..3].copy_from_slice(&rgb);
-    };
-    if stride < 3 {
-        (0..pixels).rev().for_each(convert)
-    } else {
-        (0..pixels).for_each(convert)
-    }
-    data.truncate(3 * pixels);
 }
 
 fn upright(stored: Rgb, turn: Turn) -> Rgb {

@@ -5,8 +5,9 @@
 //! Section numbers are those of ITU-T T.81.
 
 use super::{
-    DecodeError, Rgb,
+    error::DecodeError,
     jpeg::{self, Frame},
+    rgb::Rgb,
 };
 
 /// Whether the frame is grey or YCbCr, and brings its own tables.

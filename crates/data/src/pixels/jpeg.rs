@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use image::metadata::Orientation;
 
-use super::{DecodeError, header::read_array};
+use super::{error::DecodeError, source::read_array};
 
 pub(super) const HUFFMAN_TABLES: u8 = 0xc4;
 pub(super) const END_OF_IMAGE: u8 = 0xd9;

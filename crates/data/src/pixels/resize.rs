@@ -6,7 +6,7 @@ use fast_image_resize::{
     pixels::U8x3,
 };
 
-use super::Rgb;
+use super::rgb::Rgb;
 use crate::Bytes;
 
 /// A picture this many times as long as wide is resized along its length first, which keeps the step between small.

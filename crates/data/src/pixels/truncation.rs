@@ -1,11 +1,18 @@
 //! Tells from a file's framing whether all of it is there, without decoding it.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
+
+use image::{
+    ImageDecoder,
+    codecs::pnm::{PnmDecoder, PnmSubtype, SampleEncoding},
+};
 
 use super::{
-    DecodeError,
-    header::{Format, Reader, read_array},
+    error::{DecodeError, explain},
+    format::Format,
     jpeg,
+    source::{Reader, at, read_array},
+    tiff,
 };
 
 type Result<T> = std::result::Result<T, DecodeError>;
@@ -20,15 +27,11 @@ pub(super) fn check(format: Format, file: &mut Reader, length: u64) -> Result<()
         Format::Png => png_end(file)?,
         Format::WebP => 8 + u64::from(u32::from_le_bytes(at(file, 4)?) & !1),
         Format::Bmp => bmp_end(file)?,
-        Format::Tiff => tiff_end(file)?,
+        Format::Tiff => tiff::end(file)?,
         Format::Gif => gif_end(file)?,
+        Format::Pnm => pnm_end(file)?,
     };
     if needed <= length { Ok(()) } else { Err(DecodeError::Truncated) }
-}
-
-fn at<const N: usize>(file: &mut Reader, offset: u64) -> Result<[u8; N]> {
-    file.seek(SeekFrom::Start(offset))?;
-    read_array(file)
 }
 
 fn jpeg_end(file: &mut Reader) -> Result<u64> {
@@ -103,68 +106,6 @@ fn bmp_end(file: &mut Reader) -> Result<u64> {
     Ok(start + row * u64::from(word(22)?.cast_signed().unsigned_abs()))
 }
 
-/// The directory of a TIFF file's first page.
-struct Directory {
-    big_endian: bool,
-    /// The bytes of an offset or a count: 4, or 8 in BigTIFF.
-    word: u64,
-    first: u64,
-    entries: u64,
-}
-
-impl Directory {
-    fn read(file: &mut Reader) -> Result<Self> {
-        let [order, _, v0, v1] = at(file, 0)?;
-        let (word, counter) = if v0.max(v1) == 42 { (4, 2) } else { (8, 8) };
-        let empty = Self { big_endian: order == b'M', word, first: 0, entries: 0 };
-        let start = empty.number(file, word, word)?;
-        Ok(Self { entries: empty.number(file, start, counter)?, first: start + counter, ..empty })
-    }
-
-    fn number(&self, file: &mut Reader, offset: u64, size: u64) -> Result<u64> {
-        file.seek(SeekFrom::Start(offset))?;
-        let mut bytes = [0; 8];
-        file.read_exact(&mut bytes[if self.big_endian { 8 - size as usize..8 } else { 0..size as usize }])?;
-        Ok(if self.big_endian { u64::from_be_bytes(bytes) } else { u64::from_le_bytes(bytes) })
-    }
-
-    /// Where each entry is: a tag, a type, a count, and then the values or their offset.
-    fn entries(&self) -> impl Iterator<Item = u64> {
-        (0..self.entries).map(|number| self.first + (4 + 2 * self.word) * number)
-    }
-}
-
-/// The decoder allocates by the counts of the entries that describe the pixels, before it finds them false.
-pub(super) fn check_tiff_claims(file: &mut Reader, length: u64) -> Result<()> {
-    const LAST_READ_TAG: u64 = 530;
-    let page = Directory::read(file)?;
-    for entry in page.entries() {
-        if page.number(file, entry, 2)? <= LAST_READ_TAG && page.number(file, entry + 4, page.word)? > length {
-            return Err(DecodeError::Truncated);
-        }
-    }
-    Ok(())
-}
-
-/// The end of the first page's last strip or tile.
-fn tiff_end(file: &mut Reader) -> Result<u64> {
-    let (page, mut end) = (Directory::read(file)?, 0u64);
-    for entry in page.entries() {
-        // The offsets and the byte counts of strips and of tiles: the last of each add up to the end.
-        if matches!(page.number(file, entry, 2)?, 273 | 279 | 324 | 325) {
-            let size = match page.number(file, entry + 2, 2)? {
-                3 => 2,
-                16 => 8,
-                _ => 4,
-            };
-            let (count, field) = (page.number(file, entry + 4, page.word)?, entry + 4 + page.word);
-            let values = if size * count <= page.word { field } else { page.number(file, field, page.word)? };
-            end = end.saturating_add(page.number(file, values.saturating_add(size * count.saturating_sub(1)), size)?);
-        }
-    }
-    Ok(end)
-}
-
 /// The end of the first frame. Extensions and frames both end in blocks that each start with their length.
 fn gif_end(file: &mut Reader) -> Result<u64> {
     let palette = |flags: u8| if flags & 0x80 == 0 { 0 } else { 6i64 << (flags & 7) };
@@ -184,4 +125,16 @@ fn gif_end(file: &mut Reader) -> Result<u64> {
             return Ok(file.stream_position()?);
         }
     }
+}
+
+/// The end of the pixel rows. Where they are written as text, each value takes a byte at least.
+fn pnm_end(file: &mut Reader) -> Result<u64> {
+    file.rewind()?;
+    let decoder = PnmDecoder::new(&mut *file).map_err(explain)?;
+    let (width, height) = decoder.dimensions();
+    let rows = match decoder.subtype() {
+        PnmSubtype::Bitmap(SampleEncoding::Binary) => u64::from(width.div_ceil(8)) * u64::from(height),
+        _ => decoder.total_bytes(),
+    };
+    Ok(file.stream_position()? + rows)
 }

@@ -24,9 +24,8 @@ use self::{
     row::{Columns, SAMPLE_BYTES, SAMPLE_MEMORY, SAMPLE_ROWS},
     source::Source,
 };
-#[allow(unused_imports)]
 pub(crate) use self::{
-    cell::{Shape, is_missing, number, same_name},
+    cell::{Shape, number, same_name},
     pages::largest_page,
     parquet::is_parquet,
     row::Row,
@@ -55,23 +54,16 @@ pub(crate) struct Table {
 
 impl Table {
     /// Opens a table of any kind, told by its content. `known` are column names that mark a row as the header.
-    pub(crate) fn open(path: &Path, known: &[&str]) -> Result<Self> {
-        Self::open_with(path, known, Reading::default())
-    }
-
-    /// As [`Self::open`], with what the user has said about the file.
     pub(crate) fn open_with(path: &Path, known: &[&str], reading: Reading) -> Result<Self> {
         Self::from_unpacked(Unpacked::open(path)?, known, reading)
     }
 
     /// As [`Self::open_with`], for a file inside an archive. `path` names it in errors.
-    #[allow(dead_code)]
     pub(crate) fn from_stream(path: &Path, bytes: Stream, known: &[&str], reading: Reading) -> Result<Self> {
         Self::from_unpacked(Unpacked::from_stream(path, bytes)?, known, reading)
     }
 
     /// A table in which each line is the one cell of its row, whatever separators it holds.
-    #[allow(dead_code)]
     pub(crate) fn from_lines(path: &Path, bytes: Stream, known: &[&str], reading: Reading) -> Result<Self> {
         let rows = Delimited::of_lines(Decoded::new(path, bytes, reading.encoding)?, known, reading)?;
         let columns = rows.columns();
@@ -160,6 +152,12 @@ impl Table {
     pub(crate) fn sample(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
         let cells = self.sample.iter().filter_map(move |row| row.cells.as_ref().ok()?.get(column));
         cells.map(String::as_str).filter(|cell| !cell.is_empty())
+    }
+
+    /// The first rows that can be read. Ask before iterating.
+    #[cfg(feature = "image")]
+    pub(crate) fn sample_rows(&self) -> impl Iterator<Item = &[String]> {
+        self.sample.iter().filter_map(|row| row.cells.as_deref().ok())
     }
 
     /// Names a row for an error or a [`crate::Skipped`].

@@ -126,7 +126,7 @@ fn a_webp_chunk_that_claims_too_much_is_refused_by_the_header() {
 }
 
 /// Decodes `file` if its header is accepted, and holds the peak against the header's figure.
-fn assert_bounded(file: &[u8]) {
+pub fn assert_bounded(file: &[u8]) {
     let (header, peak) = peak_of(|| Header::read(Cursor::new(file)));
     assert!(peak < Bytes::mib(4), "{peak} for the header of {:x?}", &file[..16]);
     let Ok(scratch) = header.map(|header| header.scratch(16, 16)) else { return };

@@ -1,12 +1,8 @@
 use std::{fs, time::SystemTime};
 
-use lowburn_data::image::{ImageSet, Rgb, Split};
+use lowburn_data::image::{ImageSet, Rgb};
 
-use crate::scene::{Scene, allowance, assert_skipped, centred, contents, shade};
-
-fn parts(set: &ImageSet) -> [String; 3] {
-    [Split::Train, Split::Validation, Split::Test].map(|split| contents(&set.part(split)))
-}
+use crate::scene::{Scene, allowance, assert_skipped, centred, contents, parts, shade};
 
 #[test]
 fn pictures_are_found_by_content_and_litter_is_ignored() {

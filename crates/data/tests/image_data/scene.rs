@@ -8,7 +8,7 @@ use std::{
 
 use lowburn_data::{
     Allowance, Bytes, Result,
-    image::{Filter, Image, ImageSet, Rgb, Transform},
+    image::{Filter, Image, ImageSet, Options, Rgb, Split, Transform},
     pixels,
 };
 use tempfile::TempDir;
@@ -49,6 +49,12 @@ impl Scene {
         ImageSet::open(&[self.path(name)])
     }
 
+    pub fn open_with(&self, name: &str, change: impl FnOnce(&mut Options)) -> Result<ImageSet> {
+        let mut options = Options::default();
+        change(&mut options);
+        ImageSet::open_with(&[self.path(name)], &options)
+    }
+
     pub fn error(&self, name: &str) -> String {
         self.open(name).unwrap_err().to_string()
     }
@@ -76,6 +82,25 @@ pub fn contents(set: &ImageSet) -> String {
     let class = |image: &Image| image.label.map_or("", |label| &set.classes()[label as usize]);
     let all = images(set, centred(2));
     all.iter().map(|image| format!("{}:{}", image.pixels.data[0], class(image))).collect::<Vec<_>>().join(" ")
+}
+
+/// The [`contents`] of training, validation and test.
+pub fn parts(set: &ImageSet) -> [String; 3] {
+    [Split::Train, Split::Validation, Split::Test].map(|split| contents(&set.part(split)))
+}
+
+/// Asserts that one line of what the user is told has all of `words`.
+#[track_caller]
+pub fn assert_tells(set: &ImageSet, words: &[&str]) {
+    let lines = [set.readings(), set.notes().to_vec()].concat();
+    assert!(lines.iter().any(|line| words.iter().all(|word| line.contains(word))), "{lines:#?} lack {words:?}");
+}
+
+/// Asserts that `result` is an error with all of `words` in it.
+#[track_caller]
+pub fn assert_stops(result: Result<ImageSet>, words: &[&str]) {
+    let message = result.unwrap_err().to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "`{message}` lacks one of {words:?}");
 }
 
 /// Asserts that the skipped samples are these, each given by the end of its source and a part of its reason.

@@ -1,6 +1,8 @@
 use std::{fs, sync::Arc};
 
-use arrow_array::{ArrayRef, BinaryArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray, StructArray};
+use arrow_array::{
+    ArrayRef, BinaryArray, Float32Array, Int64Array, LargeBinaryArray, RecordBatch, StringArray, StructArray,
+};
 use lowburn_data::{
     Bytes, Key,
     image::{ImageSet, Rgb, Split},
@@ -13,7 +15,7 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::{
     heap::peak_of,
-    scene::{CACHE, Scene, allowance, assert_skipped, centred, contents, shade},
+    scene::{CACHE, Scene, allowance, assert_skipped, assert_stops, assert_tells, centred, contents, shade},
 };
 
 const FEATURES: &str =
@@ -135,7 +137,7 @@ fn a_shard_that_cannot_be_used_says_why() {
     let shards = [
         (whole[..whole.len() / 2].to_vec(), "download it again"),
         (shades(&[(0, 3)]), "has the label 3, and its schema names only 3 classes"),
-        (parquet(vec![("text", text())], None), "none of its columns (`text`) holds pictures"),
+        (parquet(vec![("text", text())], None), "such as `x`, are not found"),
         (parquet(vec![("image", picture), ("a", text()), ("b", text())], None), "is clearly the label"),
     ];
     for (number, (shard, cause)) in shards.iter().enumerate() {
@@ -143,6 +145,63 @@ fn a_shard_that_cannot_be_used_says_why() {
         scene.write(&name, shard);
         assert!(scene.error(&name).contains(cause), "{}", scene.error(&name));
     }
+}
+
+fn pictures(levels: &[u8]) -> ArrayRef {
+    Arc::new(BinaryArray::from_iter_values(levels.iter().map(|&level| shade(level))))
+}
+
+fn texts(cells: &[&str]) -> ArrayRef {
+    Arc::new(StringArray::from(cells.to_vec()))
+}
+
+#[test]
+fn folders_that_partition_by_label_give_the_classes() {
+    let scene = Scene::with(&[]);
+    let folders = ["label=__HIVE_DEFAULT_PARTITION__", "label=red%20oak", "label=test"];
+    for (level, folder) in (0..).zip(folders) {
+        let shard = parquet(vec![("image", pictures(&[level])), ("name", texts(&["unique"]))], None);
+        scene.write(&format!("by-label/{folder}/part-0.parquet"), &shard);
+        scene.write(&format!("by-kind/split=val/{}/part-0.parquet", folder.replace("label", "kind")), &shard);
+    }
+    let set = scene.open("by-label").unwrap();
+    assert_eq!(contents(&set.part(Split::Train)), "1:red oak 2:test");
+    assert_tells(&set, &["labels from the folders `label=", "not used: `name`"]);
+    assert_eq!(contents(&scene.open("by-kind").unwrap().part(Split::Validation)), "1:red oak 2:test");
+}
+
+#[test]
+fn other_types_of_column_are_read_and_a_flag_picks_among_them() {
+    let scene = Scene::with(&["0.png", "1.png"]);
+    let without_path = Arc::new(StructArray::try_from(vec![("bytes", pictures(&[0, 1, 2]))]).unwrap());
+    let floats = Arc::new(Float32Array::from(vec![1.0, 0.0, f32::NAN]));
+    let binary = |cells: &[&str]| Arc::new(BinaryArray::from_iter_values(cells)) as ArrayRef;
+    let columns = vec![("image", without_path as ArrayRef), ("score", floats), ("kind", binary(&["a", "b", "b"]))];
+    scene.write("all.parquet", parquet(columns, None));
+    assert_stops(scene.open("all.parquet"), &["`score`, `kind`", "--label-column"]);
+    for (column, expected) in [("score", "0:1 1:0"), ("kind", "0:a 1:b 2:b"), ("2", "0:1 1:0")] {
+        let set = scene.open_with("all.parquet", |options| options.label_column = Some(column.into())).unwrap();
+        assert_eq!(contents(&set), expected);
+    }
+    for paths in [texts(&["1.png", "0.png"]), binary(&["1.png", "0.png"])] {
+        scene.write("paths.parquet", parquet(vec![("image", paths), ("label", texts(&["b", "a"]))], None));
+        assert_eq!(contents(&scene.open("paths.parquet").unwrap()), "1:b 0:a");
+    }
+}
+
+#[test]
+fn pages_over_the_memory_for_them_are_not_read_and_the_stated_memory_would_do() {
+    let (scene, mut rng) = (Scene::with(&[]), Key::new(1).rng());
+    let noise = |row: i64| (Some(Rgb::from_fn(400, 400, |_, _| [(); 3].map(|()| rng.bits() as u8)).to_png()), row % 2);
+    scene.write("all.parquet", hugging_face(&(0..8).map(noise).collect::<Vec<_>>()));
+    let allowed = Bytes::kib(512);
+    let (unread, peak) = peak_of(|| scene.open_with("", |options| options.page_memory = Some(allowed)).unwrap());
+    assert!(peak < allowed && unread.index_bytes() > allowed, "{peak}");
+    assert_eq!(unread.counts(), [4, 4]);
+    assert!(unread.load(0, &centred(2)).is_err());
+    let read = scene.open_with("", |options| options.page_memory = Some(unread.index_bytes())).unwrap();
+    assert!(read.index_bytes() + read.largest_scratch(&centred(2)) <= unread.index_bytes());
+    assert!(read.load(0, &centred(2)).is_ok());
 }
 
 #[test]

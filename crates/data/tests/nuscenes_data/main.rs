@@ -7,6 +7,7 @@ mod made_labels;
 mod memory;
 mod real;
 mod results;
+mod rigs;
 mod splits;
 mod street;
 mod tables;

@@ -22,7 +22,7 @@ pub(super) fn run<T: Recipe>(verb: Verb, flags: Layer) -> Result<()> {
     let mut outcome = match verb {
         Verb::Train => train(&mut request),
         Verb::Plan { json, time } => return plan::run(&mut request, json, time),
-        Verb::Check { json } => check::run(T::check(&request.job)?, json, request.settings.strict),
+        Verb::Check { json } => check::run(T::check(&mut request.job)?, json, request.settings.strict),
         Verb::Eval { json } => eval::run(&mut request, out, json),
         Verb::Predict { top_k } => predict::run(&mut request, out, top_k),
     };
@@ -35,6 +35,7 @@ pub(super) fn run<T: Recipe>(verb: Verb, flags: Layer) -> Result<()> {
 /// Finds the device, then indexes the data on the trainer's threads.
 pub(super) fn open<T: Recipe>(request: &mut Request<T>, purpose: Purpose) -> Result<(Trainer, T)> {
     let trainer = Trainer::new(request.settings.clone())?;
+    request.job.host_budget = trainer.settings.memory.filter(|_| trainer.hardware.limits().is_none());
     let task = trainer.within(|| T::open(&mut request.job, purpose))?;
     Ok((trainer.interrupted_by(interrupt::flag()), task))
 }

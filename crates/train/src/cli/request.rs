@@ -100,6 +100,7 @@ impl<T: Recipe> Request<T> {
         let job = Job {
             data: super::patterns::expand(run.data)?,
             model: train.model.expect("every task has a default model"),
+            host_budget: None,
             val: super::patterns::expand(train.val)?,
             val_fraction: train.val_fraction,
             val_seed: train.val_seed,

@@ -62,7 +62,7 @@ pub(crate) trait Recipe: Task + Send + Sized {
     fn open(job: &mut Job<Self::Options>, purpose: Purpose) -> Result<Self>;
 
     /// What would be read, and what skipped.
-    fn check(job: &Job<Self::Options>) -> Result<Census>;
+    fn check(job: &mut Job<Self::Options>) -> Result<Census>;
 
     /// The task's own flags that might lower the memory of a `job` that has been opened.
     fn savings(job: &Job<Self::Options>, purpose: Purpose) -> Vec<Saving>;
@@ -97,6 +97,9 @@ pub(crate) struct Job<O> {
     pub(crate) data: Vec<PathBuf>,
     #[serde(skip)]
     pub(crate) model: String,
+    /// The budget, where it bounds the host's memory and so the reading of the data.
+    #[serde(skip)]
+    pub(crate) host_budget: Option<lowburn_data::Bytes>,
     /// Empty if no validation data was named.
     #[serde(skip)]
     pub(crate) val: Vec<PathBuf>,

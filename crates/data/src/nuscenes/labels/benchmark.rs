@@ -1,6 +1,8 @@
 //! The label files of Occ3D and SurroundOcc.
 
 use std::{
+    collections::HashSet,
+    ffi::OsString,
     fs::File,
     io::{self, BufReader},
     path::{Path, PathBuf},
@@ -8,7 +10,7 @@ use std::{
 
 use zip::ZipArchive;
 
-use super::{LabelSource, Labels, npy::Array};
+use super::{npy::Array, source::LabelSource, voxels::Labels};
 use crate::{
     Bytes, Skipped,
     nuscenes::{FREE, Grid, classes::OTHERS, files, index::Index, layout::Layout},
@@ -19,7 +21,7 @@ const MAX_FILE_BYTES: Bytes = Bytes::mib(32);
 
 /// A folder of label files.
 pub(in crate::nuscenes) struct Benchmark {
-    folder: PathBuf,
+    pub folder: PathBuf,
     naming: Naming,
 }
 
@@ -34,11 +36,12 @@ enum Naming {
 }
 
 /// Where each benchmark's files lie once it is unpacked in a data folder, best first.
-const USUAL: [(&str, Naming); 4] = [
+const USUAL: [(&str, Naming); 5] = [
     ("gts", Naming::SceneAndToken),
     ("occ3d/gts", Naming::SceneAndToken),
     ("surroundocc/samples", Naming::Scan),
     ("nuscenes_occ/samples", Naming::Scan),
+    ("occ3d", Naming::SceneAndToken),
 ];
 /// Where else they may lie in a folder that is said to hold labels.
 const DIRECT: [(&str, Naming); 4] =
@@ -57,6 +60,16 @@ impl Benchmark {
         candidates.find(|candidate| frames.clone().any(|frame| candidate.path(index, frame).is_file()))
     }
 
+    /// The labels that lie directly in `folder`, which has entries of these `names`.
+    pub(super) fn in_folder(folder: &Path, names: &HashSet<OsString>, index: &Index) -> Option<Self> {
+        let namings = [Naming::SceneAndToken, Naming::Token, Naming::Scan];
+        namings.into_iter().map(|naming| Self { folder: folder.to_owned(), naming }).find(|candidate| {
+            let files = (0..index.samples.len() as u32).map(|frame| candidate.name(index, frame));
+            let mut listed = files.filter(|file| file.iter().next().is_some_and(|first| names.contains(first)));
+            listed.any(|file| folder.join(file).is_file())
+        })
+    }
+
     pub fn source(&self) -> LabelSource {
         if matches!(self.naming, Naming::Scan) { LabelSource::SurroundOcc } else { LabelSource::Occ3d }
     }
@@ -66,18 +79,23 @@ impl Benchmark {
     }
 
     pub fn path(&self, index: &Index, frame: u32) -> PathBuf {
+        self.folder.join(self.name(index, frame))
+    }
+
+    /// The way from the folder to a frame's file.
+    fn name(&self, index: &Index, frame: u32) -> PathBuf {
         let sample = &index.samples[frame as usize];
         match self.naming {
-            Naming::SceneAndToken => self.folder.join(&*sample.scene).join(&*sample.token).join("labels.npz"),
-            Naming::Token => self.folder.join(&*sample.token).join("labels.npz"),
+            Naming::SceneAndToken => Path::new(&*sample.scene).join(&*sample.token).join("labels.npz"),
+            Naming::Token => Path::new(&*sample.token).join("labels.npz"),
             Naming::Scan => {
                 let scan = index.lidar_of(frame).map_or("", |lidar| files::split(&index.readings[lidar].file).1);
-                self.folder.join(format!("{scan}.npy"))
+                format!("{scan}.npy").into()
             }
         }
     }
 
-    pub(super) fn read(&self, index: &Index, frame: u32) -> Result<Labels, Skipped> {
+    pub fn read(&self, index: &Index, frame: u32) -> Result<Labels, Skipped> {
         let path = self.path(index, frame);
         let read = || {
             let file = File::open(&path)?;
@@ -94,7 +112,7 @@ impl Benchmark {
     }
 
     /// Four 16-bit numbers for each voxel, and the buffers of the archive.
-    pub(super) fn scratch(&self) -> Bytes {
+    pub fn scratch(&self) -> Bytes {
         Bytes(8) * self.grid().voxels() + Bytes::mib(1)
     }
 }

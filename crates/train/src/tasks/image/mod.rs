@@ -2,6 +2,7 @@
 
 mod inputs;
 mod predict;
+mod reading;
 mod scores;
 
 use std::path::Path;
@@ -42,6 +43,9 @@ pub(crate) struct Options {
     /// Train on centre crops, with no random crop or flip
     #[arg(long)]
     no_augment: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    data: reading::DataFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub(crate) struct ImageTask {
 
 impl Recipe for ImageTask {
     const NAME: &'static str = "image";
-    const ABOUT: &'static str = "An image classifier, from class folders, a CSV of labels or Parquet shards";
+    const ABOUT: &'static str = "An image classifier, from class folders, a table of labels, an archive or shards";
     const EXAMPLES: &'static str = "  lowburn train image --data photos --batch-size 128 --memory 4GiB
   lowburn train image --data photos more-photos --model runs/image-1 --epochs 3";
     const DEFAULTS: Defaults = &[("model", "timm/resnet18.a1_in1k"), ("epochs", "5"), ("batch_norm", "live")];
@@ -107,7 +111,7 @@ impl Recipe for ImageTask {
         Ok(Self { source, model, inputs, purpose, starts_trained, augmented, centred })
     }
 
-    fn check(job: &Job<Options>) -> Result<Census> {
+    fn check(job: &mut Job<Options>) -> Result<Census> {
         inputs::census(job)
     }
 

@@ -122,7 +122,16 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, trained: Option<&Co
     Inputs::new(main, validation, !job.val.is_empty()).lined_up(job)
 }
 
-pub(super) fn census(job: &Job<Options>) -> Result<Census> {
+pub(super) fn census(job: &mut Job<Options>) -> Result<Census> {
+    if job.options.max_frames.is_some() {
+        // The limit applies to each side of the split, so the frames are chosen as for training.
+        let inputs = open(job, Purpose::Train, None)?;
+        let bad_images: Vec<_> = inputs.both().flat_map(Dataset::check_images).collect();
+        let samples = (inputs.both().map(Dataset::len).sum::<usize>() - bad_images.len()) as u64;
+        let skipped: Vec<_> = inputs.skipped().chain(bad_images).collect();
+        let lines = inputs.both().flat_map(scene_list).collect();
+        return Ok(Census { samples, classes: Vec::new(), lines, skipped: Box::new(skipped.into_iter()) });
+    }
     let (mut samples, mut skipped, options) = (0, Vec::new(), &job.options);
     let mut lines = Vec::new();
     let named = if options.scenes.is_empty() || !job.val.is_empty() {
@@ -178,7 +187,9 @@ fn frames(paths: &[PathBuf], job: &Job<Options>, grid: Option<Grid>, purpose: Pu
     let mut options = nuscenes::Options::default();
     (options.version, options.labels) = (job.options.tables.clone(), job.options.labels.clone());
     (options.grid, options.unlabelled) = (grid, purpose == Purpose::Predict);
+    options.lidar_fields = job.options.lidar_fields.map(|floats| floats as usize);
     let set = Dataset::open(paths, &options)?;
+    set.readings().iter().for_each(note);
     set.notes().iter().for_each(note);
     Ok(set)
 }

@@ -83,7 +83,7 @@ impl Recipe for OccupancyTask {
         Ok(Self { source, image_size, model: Network::new(config), inputs, starts_trained })
     }
 
-    fn check(job: &Job<Options>) -> Result<Census> {
+    fn check(job: &mut Job<Options>) -> Result<Census> {
         inputs::census(job)
     }
 

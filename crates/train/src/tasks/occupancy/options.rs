@@ -24,6 +24,9 @@ pub(crate) struct Options {
     /// The version folder to read, such as v1.0-mini, where there are several
     #[arg(long, value_name = "NAME")]
     pub(super) tables: Option<String>,
+    /// The floats in a LiDAR point, which start with x, y and z [default: worked out from the scans; nuScenes has 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..=32))]
+    pub(super) lidar_fields: Option<u32>,
     /// Use only these scenes or splits, such as scene-0061 or mini_train
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     pub(super) scenes: Vec<String>,

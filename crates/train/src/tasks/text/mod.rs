@@ -147,7 +147,7 @@ impl Recipe for TextTask {
         Ok(Self { source, encoder, tsdae, objective, inputs, max_tokens, noise, told_of_cut: std::sync::Once::new() })
     }
 
-    fn check(job: &Job<Options>) -> Result<Census> {
+    fn check(job: &mut Job<Options>) -> Result<Census> {
         inputs::census(job)
     }
 

@@ -3,6 +3,7 @@
 mod agreement;
 mod inputs;
 mod models;
+mod readings;
 mod variants;
 
 use lowburn_data::image::generate;

@@ -114,3 +114,12 @@ fn real_frames_are_split_by_scene_and_stay_inside_the_minimum() {
     assert!(peak <= budget, "a peak of {peak} in {budget}");
     assert_eq!(seen(&here, "run"), [2, 57, 2]);
 }
+
+#[test]
+fn check_counts_the_frames_that_max_frames_leaves() {
+    let here = with_streets(2, 2);
+    let counted = |flags: &str| {
+        number(&here.run(&format!("check occupancy --data streets {flags} --json")).ok().json()["samples"])
+    };
+    assert_eq!(["", "--max-frames 1", "--max-frames 1 --no-eval"].map(counted), [4, 2, 1]);
+}

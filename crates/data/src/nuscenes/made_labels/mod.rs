@@ -3,6 +3,8 @@
 //! A voxel with a return is occupied, one that a beam crossed is free, and the rest is unobserved. Sweeps between key
 //! frames are not used: they have neither classes nor boxes, and many downloads lack them.
 
+mod rays;
+
 use std::{
     fs::File,
     io::{Read, Write},
@@ -12,7 +14,6 @@ use std::{
 
 use glam::DVec3;
 
-use super::{LabelSource, Labels, rays};
 use crate::{
     Bytes, Error, Result, Skipped, cache,
     nuscenes::{
@@ -21,6 +22,7 @@ use crate::{
         classes::{self, OTHERS},
         geometry::{Transform, space},
         index::{Annotation, MAX_BOXES},
+        labels::{LabelSource, Labels},
         scan,
     },
 };
@@ -58,8 +60,8 @@ pub(super) fn scratch(catalog: &Catalog, frame: u32) -> Bytes {
     let points = || window(catalog, frame).map(|frame| catalog.points[frame as usize].unwrap_or(0) as usize);
     let votes = Bytes(size_of::<u32>() as u64) * points().sum();
     let bodies = Bytes(2 * size_of::<Body>() as u64) * catalog.index.box_count.min(MAX_BOXES);
-    let making =
-        votes + bodies + catalog.index.box_scratch(2 * NEIGHBOURS + 1) + scan::scratch(points().max().unwrap_or(0));
+    let largest_scan = scan::scratch(catalog, points().max().unwrap_or(0));
+    let making = votes + bodies + catalog.index.box_scratch(2 * NEIGHBOURS + 1) + largest_scan;
     // The compressed grid, and the compressor's tables.
     making + Bytes(2) * catalog.grid.voxels() + Bytes::mib(2)
 }
@@ -79,9 +81,10 @@ fn scans(catalog: &Catalog, frame: u32) -> impl Iterator<Item = (u32, usize)> {
 }
 
 fn cache_entry(catalog: &Catalog, frame: u32) -> Result<PathBuf> {
-    let Catalog { index, grid, source, point_classes, .. } = catalog;
+    let Catalog { index, grid, source, point_classes, point_format, .. } = catalog;
     let tables = index.stamp.name();
-    let mut stamp = cache::Stamp::new(&format!("{RECIPE} {tables} {frame} {grid:?} {source:?} {point_classes:?}"));
+    let recipe = format!("{RECIPE} {tables} {frame} {grid:?} {source:?} {point_classes:?} {point_format:?}");
+    let mut stamp = cache::Stamp::new(&recipe);
     let lidarseg = (*source == LabelSource::Lidarseg).then_some(&catalog.lidarseg);
     for files in [&catalog.files].into_iter().chain(lidarseg) {
         for path in scans(catalog, frame).flat_map(|(_, lidar)| files.path(index, lidar)) {
