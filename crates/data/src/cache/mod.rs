@@ -67,7 +67,6 @@ pub(crate) fn publish<T>(path: &Path, write: impl FnOnce(&mut fs::File) -> Resul
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut draft = drafts::begin(folder).map_err(Error::io(folder))?;
     let value = write(draft.as_file_mut())?;
-    draft.as_file().sync_all().map_err(Error::io(path))?;
-    draft.persist(path).map_err(|failure| Error::io(path)(failure.error))?;
+    crate::durable::persist(draft, path).map_err(Error::io(path))?;
     Ok(value)
 }

@@ -47,7 +47,9 @@ impl Checkpoints {
             write_json(&folder.join(CHECKSUMS), &checksums::of_folder(folder).map_err(FileError::io(folder))?)?;
             let earlier_best = state.best.iter().filter(|best| best.step < state.step);
             let mut files = earlier_best.flat_map(|best| &best.files);
-            files.try_for_each(|files| model::copy(&self.0.with_file_name(MODEL), &folder.join(MODEL), files))
+            files.try_for_each(|files| {
+                model::copy(&super::waiting::best_model(self.0.parent().unwrap_or(&self.0)), &folder.join(MODEL), files)
+            })
         })
     }
 

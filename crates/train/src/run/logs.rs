@@ -228,7 +228,7 @@ impl Log {
         if let Some(kind) = self.failure.get() {
             return Err(FileError::io(&self.path)(kind.into()).into());
         }
-        self.file.sync_all().map_err(FileError::io(&self.path))?;
+        lowburn_data::durable::sync(&self.file).map_err(FileError::io(&self.path))?;
         self.len()
     }
 }

@@ -7,9 +7,10 @@ mod logs;
 mod model;
 mod state;
 mod summary;
+mod waiting;
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -18,7 +19,10 @@ use checkpoint::Checkpoints;
 pub(crate) use logs::{Logs, Mentions, StepLine};
 #[cfg(feature = "cli")]
 pub(crate) use logs::{METRICS, SKIPPED, as_text};
-use lowburn_data::Error as FileError;
+use lowburn_data::{
+    Error as FileError,
+    durable::{self, Lock},
+};
 use model::{LAST_MODEL, MODEL};
 use serde::{Deserialize, Serialize};
 pub(crate) use state::{Best, State};
@@ -92,16 +96,17 @@ impl Folder {
         fs::create_dir_all(path).map_err(FileError::io(path))?;
         let lock = File::options().create(true).write(true).truncate(false).open(path.join(".lock"));
         let lock = lock.map_err(FileError::io(path))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
+        match durable::try_lock(&lock).map_err(FileError::io(path))? {
+            Lock::Taken => {}
+            Lock::Busy => {
                 let remedy = "wait for it to end, or choose another --out";
                 return Err(FileError::invalid(path, "another run is using this folder", remedy).into());
             }
-            Err(TryLockError::Error(cause)) if cause.kind() != io::ErrorKind::Unsupported => {
-                return Err(FileError::io(path)(cause).into());
+            Lock::Unsupported => {
+                trainer.console.note("warning: this file system has no locks, so start no second run in this folder");
             }
-            _ => Self::check(path, opening)?,
         }
+        Self::check(path, opening)?;
         let folder = Self { path: path.to_owned(), _lock: lock };
         if path.join(CONFIG).is_file() {
             folder.compare(trainer, outline)?;
@@ -172,20 +177,31 @@ fn settings_table(trainer: &Trainer) -> Result<toml::Table> {
     Ok(table)
 }
 
-/// Fills `path.new`, then swaps it in. No system can rename over a full folder, so the old one steps aside first.
+/// Fills `path.new`, then swaps it in.
 fn replace_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (new, old) = (path.with_extension("new"), path.with_extension("old"));
+    swap_folder(&draft_folder(path, fill)?, path).map_err(FileError::io(path))?;
+    remove(&path.with_extension("old"))
+}
+
+/// Fills `path.new`, and returns it.
+fn draft_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let new = path.with_extension("new");
     settle_folder(path)?;
     fs::create_dir_all(&new).map_err(FileError::io(&new))?;
     // Removing the draft gives back the space, which matters if the disk was full.
     fill(&new).inspect_err(|_| drop(remove(&new)))?;
     system::sync_folder(&new);
+    Ok(new)
+}
+
+/// No system can rename over a full folder, so the one at `path` steps aside first, to `path.old`.
+fn swap_folder(new: &Path, path: &Path) -> io::Result<()> {
     if path.exists() {
-        system::rename(path, &old).map_err(FileError::io(path))?;
+        system::rename(path, &path.with_extension("old"))?;
     }
-    system::rename(&new, path).map_err(FileError::io(path))?;
+    system::rename(new, path)?;
     system::sync_folder(path.parent().unwrap_or(path));
-    remove(&old)
+    Ok(())
 }
 
 /// Undoes or ends a [`replace_folder`] that was cut off.
@@ -214,7 +230,7 @@ pub(crate) fn write_with(path: &Path, write: impl FnOnce(&mut dyn Write) -> Resu
     let mut file = io::BufWriter::new(File::create(draft).map_err(failed())?);
     let written = write(&mut file).and_then(|()| {
         let file = file.into_inner().map_err(io::IntoInnerError::into_error);
-        Ok(file.and_then(|file| file.sync_all()).and_then(|()| system::rename(draft, path)).map_err(failed())?)
+        Ok(file.and_then(|file| durable::sync(&file)).and_then(|()| system::rename(draft, path)).map_err(failed())?)
     });
     written.inspect_err(|_| drop(remove(draft)))
 }

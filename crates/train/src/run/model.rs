@@ -12,7 +12,8 @@ use lowburn_data::Error as FileError;
 use super::{
     Folder,
     checksums::{self, Checksums},
-    replace_folder, settle_folder,
+    draft_folder, replace_folder, settle_folder, swap_folder,
+    waiting::best_model,
 };
 use crate::Result;
 
@@ -24,11 +25,12 @@ impl Folder {
     /// Replaces `model/` by what `export` writes. At every moment a whole model is in it or in `model.old/`.
     pub(crate) fn replace_model(&self, export: impl FnOnce(&Path) -> Result<()>) -> Result<Checksums> {
         let mut files = Checksums::new();
-        replace_folder(&self.path.join(MODEL), |folder| {
+        let draft = draft_folder(&self.path.join(MODEL), |folder| {
             export(folder)?;
             files = checksums::of_folder(folder).map_err(FileError::io(folder))?;
             Ok(())
         })?;
+        self.after_swap(&draft, swap_folder(&draft, &self.path.join(MODEL)))?;
         Ok(files)
     }
 
@@ -38,11 +40,11 @@ impl Folder {
 
     /// What is in `model/` now, if anything is.
     pub(crate) fn model_files(&self) -> Option<Checksums> {
-        checksums::of_folder(&self.path.join(MODEL)).ok().filter(|files| !files.is_empty())
+        checksums::of_folder(&best_model(&self.path)).ok().filter(|files| !files.is_empty())
     }
 
     pub(crate) fn holds_model(&self, files: &Checksums) -> bool {
-        checksums::verify(&self.path.join(MODEL), files).is_ok()
+        checksums::verify(&best_model(&self.path), files).is_ok()
     }
 
     /// Replaces `model/` by a checkpoint's copy of these `files`. False if no checkpoint has them.
@@ -67,7 +69,7 @@ pub(super) fn copy(from: &Path, to: &Path, files: &Checksums) -> Result<()> {
             fs::create_dir_all(target.parent().unwrap_or(to))?;
             let mut file = File::create(&target)?;
             io::copy(&mut source, &mut file)?;
-            file.sync_all()
+            lowburn_data::durable::sync(&file)
         };
         write().map_err(FileError::io(&target))?;
     }

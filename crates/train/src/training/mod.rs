@@ -246,6 +246,7 @@ impl<'a, T: Task> Run<'a, T> {
     /// Writes the models and the summary of the state that was just saved.
     fn conclude(&self) -> Result<Summary> {
         self.export_last()?;
+        self.folder.end_waiting()?;
         let (state, finished) = (&self.state, self.is_finished());
         let warnings = self.task.warnings(state.best.as_ref().map(|best| &best.scores));
         let summary = self.folder.summarise(self.trainer, &self.outline, &self.plan, state, warnings, finished)?;

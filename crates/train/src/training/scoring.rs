@@ -57,6 +57,11 @@ impl<T: Task> Run<'_, T> {
         if reached_at.is_some() {
             self.check_weights()?;
             let files = self.folder.replace_model(|folder| self.task.export(folder))?;
+            if self.folder.has_waiting_model() {
+                self.trainer
+                    .console
+                    .note("warning: another program has model/ open, so the new one waits in model-next/");
+            }
             self.state.best = Some(Best { step, scores: scores.clone(), reached_at, files: Some(files) });
         }
         if step == 0 {
