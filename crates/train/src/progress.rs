@@ -1,8 +1,8 @@
 //! How far a pass of evaluation or prediction has come.
 
-use std::fmt;
+use std::{fmt, sync::atomic::Ordering};
 
-use crate::console::clock;
+use crate::{Error, Inference, Result, console::clock};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress {
@@ -16,6 +16,19 @@ impl Progress {
     /// At the pace so far.
     pub(crate) fn seconds_left(&self) -> Option<f64> {
         Some(self.seconds * self.total?.saturating_sub(self.done) as f64 / self.done.max(1) as f64)
+    }
+}
+
+impl Inference<'_> {
+    /// Reports on a pass after each of its batches. An error means that the pass should end.
+    pub(crate) fn reached(&self, progress: Progress) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        } else if let Some(watch) = self.watch {
+            return watch(progress);
+        }
+        self.console.progress(false, || progress.to_string());
+        Ok(())
     }
 }
 

@@ -224,11 +224,7 @@ impl Inference<'_> {
             if !batch.is_empty() {
                 run(batch)?;
             }
-            let progress = Progress { done, total, seconds: began.elapsed().as_secs_f64() };
-            match self.watch {
-                Some(watch) => watch(progress)?,
-                None => self.console.progress(false, || progress.to_string()),
-            }
+            self.reached(Progress { done, total, seconds: began.elapsed().as_secs_f64() })?;
         }
         Ok(())
     }

@@ -60,7 +60,8 @@ impl Plan {
     /// What `--spill` would do for a job that was refused without it.
     fn offer_of_spill(&self) -> String {
         let lower = self.minimum_with_spill_bytes.filter(|&minimum| minimum < self.minimum_bytes);
-        lower.map(|minimum| format!(". With --spill DIR, which uses the disk, it is {minimum}")).unwrap_or_default()
+        let offer = |minimum| format!(". With --spill DIR, which uses the disk, it is {}", exactly(minimum));
+        lower.map(offer).unwrap_or_default()
     }
 
     /// Why the job was refused, and what to do.

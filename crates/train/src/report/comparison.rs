@@ -68,8 +68,8 @@ impl Comparison {
         let mut warnings = Vec::new();
         if !self.is_fair() {
             warnings.push(
-                "these runs were not validated on the same samples, so their scores do not tell which is better; \
-                 give each to `lowburn eval` with the same --data"
+                "these runs were not validated on the same samples in the same way, so their scores do not tell \
+                 which is better; give each to `lowburn eval` with the same --data"
                     .into(),
             );
         }

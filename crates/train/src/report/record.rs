@@ -16,8 +16,10 @@ use crate::{
 };
 
 /// The settings that decide which samples are scored, besides `data` and `val`.
-const CHOOSING_VALIDATION: [&str; 7] =
-    ["val_fraction", "val_scenes", "max_samples", "max_frames", "labels", "voxel_size", "noise"];
+const CHOOSING_VALIDATION: [&str; 8] =
+    ["val_fraction", "val_seed", "val_by", "val_scenes", "max_samples", "max_frames", "labels", "voxel_size"];
+/// The settings that decide what a loss on plain text is taken over. The model brings the tokenizer.
+const SHAPING_TOKENS: [&str; 4] = ["model", "max_tokens", "lowercase", "noise"];
 
 pub(super) struct Record {
     /// Its folder, as the user named it.
@@ -72,14 +74,14 @@ impl Record {
         })
     }
 
-    /// The same for two runs that were scored on the same samples.
+    /// The same for two runs that were scored on the same samples, in the same way.
     pub(super) fn validation(&self) -> String {
         let has = |name: &str| self.settings.contains_key(name);
         let files = if has("val") { "val" } else { "data" };
-        let is_drawn = has("val_fraction") || has("max_samples");
-        let names = [files].into_iter().chain(CHOOSING_VALIDATION).chain(is_drawn.then_some("seed"));
-        // Noise plays a part only in a loss that is the main score.
-        let names = names.filter(|&name| name != "noise" || self.score("loss").is_some());
+        let seed_chooses = has("max_samples") || (has("val_fraction") && !has("val_seed"));
+        let is_text_loss = self.summary["task"] == "text" && self.score("loss").is_some();
+        let names = [files].into_iter().chain(CHOOSING_VALIDATION).chain(seed_chooses.then_some("seed"));
+        let names = names.chain(SHAPING_TOKENS.into_iter().filter(|_| is_text_loss));
         let settings: Vec<_> = names.map(|name| self.settings.get(name).map(plain)).collect();
         format!("{} {} {settings:?}", self.summary["task"], self.summary["eval"]["samples"])
     }

@@ -109,11 +109,12 @@ fn a_comparison_shows_the_best_run_and_what_differs_and_knows_when_it_is_unfair(
     let page = here.text("comparison.html");
     assert!(page.contains("a&amp;b") && !page.contains("a&b") && page.contains("<g class=\"pen1\">"));
 
-    train("--seed 1 --out other");
+    train("--val-fraction 0.5 --out other");
     std::fs::remove_file(here.path("runs/slow/summary.json")).unwrap();
     let unfair = here.run("compare runs other --json --out all.html").ok();
     let unfair = unfair.says("not validated on the same samples").says("slow: it has not finished").json();
-    assert_eq!([&unfair["best"], &unfair["differing_settings"]], [&Value::Array(Vec::new()), &["lr", "seed"].into()]);
+    assert_eq!(unfair["best"], Value::Array(Vec::new()));
+    assert_eq!(unfair["differing_settings"], Value::from(["lr", "val_fraction"]));
     here.run("compare other corpus.txt").exits(1).says("corpus.txt");
     here.run("compare other --out other/config.toml").exits(2).says(".html");
 }

@@ -47,7 +47,7 @@ fn shrunk(command: &str) -> String {
     let words: Vec<&str> = command.split_whitespace().collect();
     let small = match words[..] {
         _ if command.contains("--resume") => String::new(),
-        ["train" | "plan", ..] if command.contains("--model runs/") => "--max-steps 1".into(),
+        ["train" | "plan", ..] if command.contains("--model runs/") => "--optimizer sgd --max-steps 1".into(),
         ["train" | "plan", "image", ..] => {
             "--model scratch:resnet18 --image-size 8 --optimizer sgd --max-steps 1".into()
         }

@@ -57,7 +57,7 @@ fn where_the_weights_are_the_trouble_shorter_sentences_are_not_suggested() {
 #[test]
 fn the_picture_that_sets_the_minimum_is_named_and_idle_flags_are_not() {
     let here = with_photos(2, 2);
-    here.write("photos/red-dots/huge.png", Rgb::from_fn(6000, 5000, |_, _| [200, 40, 40]).to_png());
+    here.write("photos/red-dots/huge.png", Rgb { width: 6000, height: 5000, data: vec![0; 90_000_000] }.to_png());
     let job = "plan image --data photos --model scratch:resnet18 --image-size 8 --optimizer sgd --threads 1 --no-eval";
     let refusal = here.run(&format!("{job} --memory 250MiB")).exits(3).says("huge.png, which takes");
     assert_eq!(suggestions(&refusal), []);

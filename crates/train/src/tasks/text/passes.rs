@@ -1,5 +1,7 @@
 //! Forward passes outside training. They are filled by tokens, so that short sentences do not pay for the longest.
 
+use std::time::Instant;
+
 use lowburn_data::{
     Bytes, Key,
     text::{Corpus, SENTENCE_LIMIT, delete_words},
@@ -7,7 +9,7 @@ use lowburn_data::{
 use lowburn_models::{Pass, Stage, ops};
 
 use super::{TextTask, denoising::Denoising};
-use crate::{Inference, Result, tasks::Sheet};
+use crate::{Inference, Result, progress::Progress, tasks::Sheet};
 
 const MOST_SENTENCES: usize = 256;
 /// The texts of one pass, and the copy of them that is written beside their embeddings.
@@ -93,20 +95,22 @@ impl TextTask {
         size: impl Fn(&T) -> usize,
         mut run: impl FnMut(Vec<T>) -> Result<()>,
     ) -> Result<()> {
+        let (began, mut done) = (Instant::now(), 0);
+        let mut pass = |group: Vec<T>| {
+            done += group.len() as u64;
+            run(group)?;
+            inference.reached(Progress { done, total, seconds: began.elapsed().as_secs_f64() })
+        };
         let (room, mut tokens, mut group) = (inference.batch_size * self.max_tokens, 0, Vec::new());
-        // Items may hold their whole text, so no more are read ahead than one pass takes.
-        let one_by_one = Inference { batch_size: 1, ..*inference };
-        one_by_one.in_batches(Box::new(items.map(|item| item.map(Ok))), total, |items| {
-            for item in items {
-                if tokens + size(&item) > room || group.len() == MOST_SENTENCES {
-                    run(std::mem::take(&mut group))?;
-                    tokens = 0;
-                }
-                tokens += size(&item);
-                group.push(item);
+        for item in items {
+            let item = item?;
+            if tokens + size(&item) > room || group.len() == MOST_SENTENCES {
+                pass(std::mem::take(&mut group))?;
+                tokens = 0;
             }
-            Ok(())
-        })?;
-        if group.is_empty() { Ok(()) } else { run(group) }
+            tokens += size(&item);
+            group.push(item);
+        }
+        if group.is_empty() { Ok(()) } else { pass(group) }
     }
 }
