@@ -1,4 +1,4 @@
-"""`run.py CARD python3 recompile.py KEY...`: compiles and loads, for this card, kernels that another card's run named."""
+"""`run.py CARD python3 recompile.py KEY...`: compiles and loads for this card the kernels that a trace named."""
 
 import os
 import sys

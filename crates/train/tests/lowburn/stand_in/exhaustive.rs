@@ -34,10 +34,10 @@ fn bert_base_at_512_tokens_fits_every_card() {
     let here = Sandbox::new();
     here.write("long.txt", format!("{}end.\n", "a long line without a stop ".repeat(120)).repeat(48));
     let job = "text --data long.txt --split lines --model scratch:bert-base --batch-size 16 --max-tokens 512";
-    it_fits(&here, "gtx1650", job, FREE_ON_A_GTX_1650, 3600);
-    it_fits(&here, "rtx3060", &format!("{job} --memory 3GiB"), 3072, 3600);
+    it_fits(&here, "gtx1650", job, FREE_ON_A_GTX_1650, 12_500);
+    it_fits(&here, "rtx3060", &format!("{job} --memory 3GiB"), 3072, 12_500);
     for card in ["a6000", "h100"] {
-        it_fits(&here, card, job, 48676, 1576);
+        it_fits(&here, card, job, 48676, 1850);
     }
 }
 

@@ -37,6 +37,8 @@ fn fill_the_arena() {
 
     // Holes of 1, 20 and 6 MiB. The first block after them moves by less than its size, the second by more.
     let [first_hole, large, second_hole, small] = [1, 30, 20, 5].map(tensor);
+    // Otherwise the first holes would be free again before the later tensors are placed.
+    hardware.finish().unwrap();
     drop((first_hole, second_hole));
     let (joined, beyond_the_plan) = (tensor(27), tensor(4));
     let all = [(early, 2), (large, 30), (small, 5), (joined, 27), (beyond_the_plan, 4)];
