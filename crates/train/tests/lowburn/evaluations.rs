@@ -104,7 +104,7 @@ fn a_comparison_shows_the_best_run_and_what_differs_and_knows_when_it_is_unfair(
     let table: Vec<Vec<&str>> = outcome.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(table[0], ["run", "loss", "steps", "time", "peak", "lr"]);
     let loss = format!("{:.4}", here.json("runs/a&b/summary.json")["eval"]["loss"].as_f64().unwrap());
-    assert_eq!(table[1][1..4], ["*", &loss, "3"]);
+    assert_eq!(table[1][1..4], ["*", &loss, &here.steps("runs/a&b").len().to_string()]);
     assert!(!table[2].contains(&"*") && !outcome.stderr.contains("same samples"));
     let page = here.text("comparison.html");
     assert!(page.contains("a&amp;b") && !page.contains("a&b") && page.contains("<g class=\"pen1\">"));

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
-use lowburn_data::text::{Benchmark, Corpus, CorpusOptions, Labelled, Match, Pair, Rows};
+use lowburn_data::{
+    Error as FileError,
+    text::{Benchmark, Corpus, CorpusOptions, Labelled, Match, Pair, Rows},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// What `--loss` names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,11 +52,9 @@ impl Form {
     /// Reads `paths` to train on. If they have another form, the error names the flag for that one.
     pub(super) fn open(self, paths: &[PathBuf], options: &CorpusOptions) -> Result<Set> {
         if self == Self::Text {
-            return Corpus::open(paths, options).map(Set::Text).map_err(|failure| match Rows::peek(paths, options) {
-                Ok(Some(true)) => Error::Usage(format!("{failure}, or train on the pairs with --loss cosent")),
-                Ok(Some(false)) => Error::Usage(format!("{failure}, or train on the pairs with --loss contrastive")),
-                _ => failure.into(),
-            });
+            return Ok(Set::Text(
+                Corpus::open(paths, options).map_err(|failure| offer_pairs(failure, paths, options))?,
+            ));
         }
         let matches = if self == Self::Matches { Rows::open(paths, options)? } else { None };
         let found = matches.map_or_else(|| Set::open(paths, options), |rows| Ok(Set::Matches(rows)))?;
@@ -64,10 +65,8 @@ impl Form {
             Self::Scored => ("scored pairs", "--loss cosent"),
             Self::Matches => ("pairs without a score", "--loss contrastive"),
         };
-        Err(Error::Usage(format!(
-            "{} holds {holds}, which this --loss cannot use; train with {flag}",
-            paths[0].display()
-        )))
+        let cause = format!("holds {holds}, which this --loss cannot use");
+        Err(FileError::invalid(&paths[0], cause, format!("train with {flag}")).into())
     }
 
     /// `corpus` must have been read in this form.
@@ -125,4 +124,13 @@ impl Set {
             Self::Matches(rows) => rows.corpus(),
         }
     }
+}
+
+/// Adds the loss that could use them to a `failure` to read pairs as single sentences.
+fn offer_pairs(mut failure: FileError, paths: &[PathBuf], options: &CorpusOptions) -> FileError {
+    if let (FileError::Invalid { remedy, .. }, Ok(Some(is_scored))) = (&mut failure, Rows::peek(paths, options)) {
+        let loss = if is_scored { "cosent" } else { "contrastive" };
+        *remedy = format!("{remedy}, or train on the pairs with --loss {loss}");
+    }
+    failure
 }

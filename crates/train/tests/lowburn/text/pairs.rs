@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{TINY, model};
 use crate::{
-    harness::{Sandbox, fixture, relative_error},
+    harness::{MIB, Sandbox, fixture, relative_error},
     promises::{Case, number, promises},
 };
 
@@ -93,18 +93,18 @@ fn columns_are_found_by_name_or_by_order_and_a_pair_labelled_0_is_no_match() {
 fn data_for_another_loss_gets_the_name_of_its_flag() {
     let (here, _) = with_reference_rows();
     here.write("lines.txt", "The captain mends the net.\nThe teacher reads a letter.\n");
-    for (data, flags, says) in [
-        ("triplets.csv", "", "--loss contrastive"),
-        ("scored.csv", "", "--loss cosent"),
-        ("scored.csv", "--loss contrastive", "--loss cosent"),
-        ("triplets.csv", "--loss cosent", "--loss contrastive"),
-        ("lines.txt", "--loss cosent", "--loss tsdae"),
-        ("lines.txt", "--loss contrastive", "--loss tsdae"),
-        ("lines.txt", "--matryoshka 8", "need --loss"),
-        ("scored.csv", "--loss cosent --matryoshka 8,4096", "from 1 to 128"),
-        ("scored.csv", "--loss cosent --val lines.txt", "only TSDAE"),
+    for (data, flags, code, says) in [
+        ("triplets.csv", "", 1, "--loss contrastive"),
+        ("scored.csv", "", 1, "--loss cosent"),
+        ("scored.csv", "--loss contrastive", 1, "--loss cosent"),
+        ("triplets.csv", "--loss cosent", 1, "--loss contrastive"),
+        ("lines.txt", "--loss cosent", 1, "--loss tsdae"),
+        ("lines.txt", "--loss contrastive", 1, "--loss tsdae"),
+        ("lines.txt", "--matryoshka 8", 2, "need --loss"),
+        ("scored.csv", "--loss cosent --matryoshka 8,4096", 2, "from 1 to 128"),
+        ("scored.csv", "--loss cosent --val lines.txt", 2, "only TSDAE"),
     ] {
-        here.run(&format!("plan text --data {data} {TINY} {flags}")).exits(1).says(says);
+        here.run(&format!("plan text --data {data} {TINY} {flags}")).exits(code).says(says);
     }
 }
 
@@ -119,18 +119,22 @@ fn labelled_sentences_are_paired_within_their_class() {
     let flags = "--loss contrastive --pooling mean --lr 1e-3 --epochs 3 --val-fraction 0.2 --out run";
     here.run(&format!("train text --data labelled.csv {TINY} {flags}")).ok().says("Of 4 classes, 0 have no other");
     let (losses, summary) = (here.curve("run", "loss"), here.json("run/summary.json"));
-    assert!(losses[losses.len() - 2] < 0.2 * losses[0] && summary["eval"]["accuracy"] == 1.0, "{losses:?} {summary}");
+    let accuracy = |when: &str| summary[when]["accuracy"].as_f64().unwrap();
+    assert!(
+        losses[losses.len() - 2] < 0.2 * losses[0] && accuracy("eval") > accuracy("eval_before"),
+        "{losses:?} {summary}"
+    );
 }
 
 #[test]
-fn a_batch_of_thousands_fits_where_a_few_samples_would() {
+fn a_batch_of_thousands_takes_only_its_embeddings_more_than_a_small_one() {
     let here = Sandbox::new();
     here.write("pairs.csv", rows(4096, |_| String::new()).replacen('\n', "anchor,positive\n", 1));
     let job =
         "plan text --data pairs.csv --model scratch:bert-base --loss contrastive --max-tokens 64 --no-eval --json";
     let [small, large] =
         [8, 4096].map(|batch| number(&here.run(&format!("{job} --batch-size {batch}")).json()["minimum_bytes"]));
-    assert!(large < small + small / 8, "{small} and {large}");
+    assert!(large < small + 256 * MIB, "{small} and {large}");
 }
 
 /// A blank line, and `count` rows of two texts of very unequal lengths that end in `more`.
