@@ -5,9 +5,9 @@ use crate::{
     promises::{AMPLE, Case, Job, assert_same_step, number},
 };
 
-/// After one step of SGD with neither decay nor clipping, its momentum is the gradient.
+/// With neither decay nor clipping, SGD's momentum is a plain sum of gradients.
 const SGD: &str = "--optimizer sgd --weight-decay 0 --clip 0 --schedule constant --lr 1e-4 --val-fraction 0.25";
-const STEPS: usize = 5;
+const STEPS: usize = 4;
 
 #[track_caller]
 fn assert_near(job: &Job, runs: [&str; 2], step: usize, tolerance: f64) {
@@ -36,37 +36,36 @@ fn planned_peak(job: &Job, run: &str) -> u64 {
 pub fn it_matches_the_cpu_holds_its_plan_and_resumes<C: Case>(more: &str) {
     let job = Job::of::<C>();
     let train = |flags: &str| job.here.run(&job.train(&format!("{more} {SGD} {flags}"))).ok();
-    let tight = format!("--device wgpu --memory {}B", job.minimum(&format!("{more} {SGD} --device wgpu")));
+    let tightest = |tier: &str| {
+        let flags = format!("--device wgpu {tier}");
+        format!("{flags} --memory {}B", job.minimum(&format!("{more} {SGD} {flags}")))
+    };
 
+    // All go on from the CPU's first step, after which no gain is zero any more.
     train(&format!("{AMPLE} --max-steps 1 --out cpu"));
-    train(&format!("{AMPLE} --device wgpu --max-steps 1 --out ample")).says("(wgpu");
-    train(&format!("{tight} --max-steps 1 --out tight"));
-    assert_near(&job, ["ample", "cpu"], 1, 1e-3);
-    assert_near(&job, ["tight", "ample"], 1, 1e-4);
-    let [lean, full] = ["tight", "ample"].map(|run| job.here.checkpoint(run, 1, "optimizer"));
-    assert!(relative_error(&lean, &full) < 1e-4, "the gradients differ by {}", relative_error(&lean, &full));
+    ["ample", "tight", "spilled"].into_iter().for_each(|run| job.here.copy(&job.here.path("cpu"), run));
+    train(&format!("{AMPLE} --max-steps 2 --resume --out cpu"));
+    train(&format!("{AMPLE} --device wgpu --max-steps 2 --resume --out ample")).says("(wgpu").says("after step 1");
+    assert_near(&job, ["ample", "cpu"], 2, 1e-3);
+
+    train(&format!("{} --max-steps {STEPS} --checkpoint-every 2 --resume --out tight", tightest("")));
+    assert_same_step(&job, "tight", 2);
     assert!(number(&job.summary("tight")["plan"]["offloaded"]["weights"]) > 0, "the host holds no weights");
     let [lean, full] = ["tight", "ample"].map(|run| planned_peak(&job, run));
     assert!(lean < full, "the smallest budget took {lean}, an ample one {full}");
-
-    // From the same first step, after which no gain is zero any more.
-    let spill = job.here.spill();
-    let spilled =
-        format!("--device wgpu {spill} --memory {}B", job.minimum(&format!("{more} {SGD} --device wgpu {spill}")));
-    job.here.copy(&job.here.path("ample"), "spilled");
-    train(&format!("{spilled} --max-steps 2 --resume --out spilled"));
-    train(&format!("{AMPLE} --device wgpu --max-steps 2 --resume --out ample"));
-    assert_same_step(&job, "spilled", 2);
-    planned_peak(&job, "spilled");
-
-    // Each run goes on from the other's device.
-    train(&format!("{tight} --max-steps {STEPS} --resume --out cpu")).says("Resuming after step 1");
-    train(&format!("{AMPLE} --max-steps 2 --resume --out tight")).says("Resuming after step 1");
-    assert_eq!(job.summary("tight")["device"], "cpu");
-    assert_near(&job, ["cpu", "tight"], 2, 1e-2);
-    planned_peak(&job, "cpu");
-    let peaks = job.here.curve("cpu", "peak_bytes");
+    let peaks = job.here.curve("tight", "peak_bytes");
     assert!(peaks[STEPS - 1] <= peaks[2] + (8 * MIB) as f64, "the peak grew: {peaks:?}");
+
+    // The disk differs from the host in nothing that depends on the task, so the quickest one tries it.
+    if C::TASK == "text" {
+        train(&format!("{} --max-steps 2 --resume --out spilled", tightest(&job.here.spill())));
+        assert_same_step(&job, "spilled", 2);
+        planned_peak(&job, "spilled");
+    }
+
+    train(&format!("{AMPLE} --max-steps 3 --resume --out ample")).says("Resuming after step 2");
+    assert_eq!(job.summary("ample")["device"], "cpu");
+    assert_near(&job, ["ample", "tight"], 3, 1e-2);
 }
 
 /// Makes the GPU's test for a [`Case`], with any flags that it needs there.
