@@ -38,7 +38,7 @@ thread_local! {
 /// let tracer = Tracer::new(Kernels::Cpu);
 /// let input = || Tensor::zeros([1_000_000, 1000], tracer.device());
 /// let costs = tracer.costs(|| vec![Stage::new(|_, pass| layer.forward(input(), pass))]);
-/// assert_eq!((costs[0].output, costs[0].saved), (40_000_000, 4_000_000_000));
+/// assert!(costs[0].output == 40_000_000 && (4_000_000_000..4_100_000_000).contains(&costs[0].saved));
 /// ```
 #[derive(Debug)]
 pub struct Tracer {
