@@ -90,21 +90,6 @@ impl Benchmark {
         self.corpus().memory()
     }
 
-    /// As [`Corpus::at_most`].
-    pub fn at_most(&self, count: u64, key: Key) -> Self {
-        let corpus = self.corpus().at_most(count, key);
-        match self {
-            Self::Pairs(rows) => Self::Pairs(Rows { corpus, parse: rows.parse }),
-            Self::Labelled(rows) => Self::Labelled(Rows { corpus, parse: rows.parse }),
-            Self::Text(_) => Self::Text(corpus),
-        }
-    }
-
-    /// As [`Corpus::verify`].
-    pub fn verify(&self) -> bool {
-        self.corpus().verify()
-    }
-
     fn corpus(&self) -> &Corpus {
         match self {
             Self::Pairs(Rows { corpus, .. }) | Self::Labelled(Rows { corpus, .. }) | Self::Text(corpus) => corpus,
