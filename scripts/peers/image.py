@@ -1,4 +1,4 @@
-"""Trains a timm ResNet with its best eager settings, and prints each step's time and loss as one line of JSON."""
+"""Trains a timm model with its best eager settings, and prints each step's time and loss as one line of JSON."""
 
 import argparse
 import json

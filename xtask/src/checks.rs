@@ -33,7 +33,10 @@ pub(crate) fn test(arguments: &[String]) -> Result {
     tests.args(["--no-fail-fast", "--", "--skip", STAND_IN]).args(&filters);
     match env::var_os("LOWBURN_TEST_DATA").filter(|folder| !folder.is_empty()) {
         // Cargo runs each test in its own crate's folder.
-        Some(folder) => _ = tests.arg("--include-ignored").env("LOWBURN_TEST_DATA", path::absolute(folder)?),
+        Some(folder) => {
+            tests.arg("--include-ignored").env("LOWBURN_TEST_DATA", path::absolute(folder)?);
+            tests.env("LOWBURN_ONNX_PYTHON", python::with_onnx()?);
+        }
         None => eprintln!("LOWBURN_TEST_DATA is not set, so the tests on real data and hub models are ignored."),
     }
     if required.is_empty() && !machine::has_adapter() {

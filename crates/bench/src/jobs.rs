@@ -60,6 +60,10 @@ const fn text(name: &'static str, model: &'static str, steps: usize) -> Job {
 pub(crate) const ALL: &[Job] = &[
     image("ResNet-18, batch 16", "timm/resnet18.a1_in1k"),
     image("ResNet-50, batch 16", "timm/resnet50.a1_in1k"),
+    // A step's time does not depend on the weights, so these need no download.
+    image("ViT-B/16, batch 16", "scratch:vit_base_patch16_224"),
+    image("ConvNeXt-T, batch 16", "scratch:convnext_tiny"),
+    image("EfficientNet-B0, batch 16", "scratch:efficientnet_b0"),
     Job {
         name: "ResNet-50, batch 128, 244 px, 4 GiB",
         part: Part::Image,

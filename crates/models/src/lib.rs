@@ -32,15 +32,19 @@ mod random;
 mod stage;
 mod store;
 mod trace;
+mod tuning;
 
 #[cfg(feature = "text")]
 pub mod bert;
 pub mod occupancy;
+#[doc(hidden)]
+pub mod onnx;
 pub mod ops;
 #[cfg(feature = "probes")]
 #[doc(hidden)]
 pub mod probes;
 pub mod resnet;
+pub mod vision;
 pub mod weights;
 
 pub use burn;
@@ -49,6 +53,7 @@ pub use error::{Error, Result};
 pub use params::{Init, Param, Params};
 pub use stage::{Bundle, Pass, Stage, Tape};
 pub use trace::{Cost, Tracer};
+pub use tuning::{Freeze, Tuning};
 
 /// What `lowburn-train` needs to run stages under a plan. It is not part of the stable interface.
 #[doc(hidden)]

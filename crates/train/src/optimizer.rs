@@ -36,10 +36,11 @@ impl Optimizer {
 
     /// Applies the gradients, whose norm is `norm`, and the running statistics that the step proposed.
     pub(crate) fn step(&self, task: &impl Task, settings: &Settings, step: u64, rate: f64, norm: f64) {
-        let factor = |(weight, _): &(Param, Moments)| task.rate_factor(weight.name());
-        for weights in self.weights.chunk_by(|a, b| factor(a) == factor(b)) {
-            let mut update = Update::new(step, rate * factor(&weights[0]));
-            update.decay = settings.weight_decay;
+        let rule = |(weight, _): &(Param, Moments)| (task.rate_factor(weight.name()), task.decays(weight));
+        for weights in self.weights.chunk_by(|a, b| rule(a) == rule(b)) {
+            let (factor, decays) = rule(&weights[0]);
+            let mut update = Update::new(step, rate * factor);
+            update.decay = if decays { settings.weight_decay } else { 0.0 };
             if settings.clip > 0.0 {
                 // As `torch.nn.utils.clip_grad_norm_`.
                 update.scale = (settings.clip / (norm + 1e-6)).min(1.0);
@@ -47,5 +48,6 @@ impl Optimizer {
             update.apply_all(weights.iter().map(|(weight, moments)| (weight, moments)));
         }
         task.params().iter().for_each(Update::commit);
+        task.params().update_averages(step);
     }
 }

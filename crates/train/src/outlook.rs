@@ -30,7 +30,7 @@ impl Outlook {
     pub(crate) fn new(settings: &Settings, outline: &Outline, plan: &Plan) -> Self {
         let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64).max(1);
         let steps = settings.steps(steps_per_epoch);
-        let model = plan.breakdown.weights + plan.offloaded.weights;
+        let model = plan.breakdown.weights + plan.offloaded.weights + plan.streamed_bytes;
         // It may hold a copy of the best model beside its own weights.
         let checkpoint = model * 2 + plan.breakdown.optimizer + plan.offloaded.optimizer;
         let logs = Bytes(steps.saturating_mul(LOGGED_IN_A_STEP));

@@ -49,8 +49,11 @@ impl Plan {
     /// Frees `params`, and gives them and the optimizer's `moments` their homes.
     pub(crate) fn house(&self, params: &Params, moments: &Params, device: &Device) {
         params.unload();
-        let (Some(tier), placement) = (&self.tier, self.schedule.placement) else { return };
-        let weights = params.iter().filter(|param| placement.holds_away(param));
+        let placement = self.schedule.placement;
+        let away = params.iter().filter(|param| placement.holds_away(param));
+        away.clone().filter(|param| param.is_frozen()).for_each(|param| param.stream(device));
+        let Some(tier) = &self.tier else { return };
+        let weights = away.filter(|param| !param.is_frozen());
         let moments = moments.iter().filter(|moment| moment.elements() >= placement.moments);
         weights.chain(moments).for_each(|param| param.keep_in(tier, device));
     }

@@ -9,7 +9,7 @@ use std::{
 
 use burn::tensor::Device;
 use lowburn_data::{Allowance, Bytes, Key, Skipped};
-use lowburn_models::{Cost, Kernels, Params, Stage, weights};
+use lowburn_models::{Cost, Kernels, Param, Params, Stage, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -77,7 +77,7 @@ pub trait Task: Sync {
         Ok(())
     }
 
-    /// Gives the parameters their first values. A resumed run does not call it.
+    /// Gives the parameters their first values. A resumed run calls it only if some are frozen.
     fn load(&self, seed: u64, device: &Device) -> Result<()> {
         self.params().initialise(seed, device);
         Ok(())
@@ -86,6 +86,11 @@ pub trait Task: Sync {
     /// What the learning rate of the parameter called `name` is multiplied by.
     fn rate_factor(&self, _name: &str) -> f64 {
         1.0
+    }
+
+    /// Whether weight decay acts on `param`.
+    fn decays(&self, _param: &Param) -> bool {
+        true
     }
 
     /// Scores the model on held-out data, if there is any. It runs after each epoch and after the last step.

@@ -13,6 +13,7 @@ use super::{
     MAX_IMAGES, Split, classes,
     headers::Headers,
     index::{BLOCK, Block, Index, Place, Sample},
+    multi_label,
     names::{natural_order, quote},
     options::Options,
     store::{Listing, Store},
@@ -236,7 +237,11 @@ impl Builder {
     /// `archives` is the most that the lists of archives took, beside all else.
     pub(super) fn finish(mut self, root: &Path, archives: Bytes) -> Result<Index> {
         self.index.root = root.to_owned();
-        self.merge_spellings();
+        if self.index.options.multi_label && self.labelled {
+            multi_label::separate(&mut self.index, self.has_typed_labels)?;
+        } else {
+            self.merge_spellings();
+        }
         self.settle_classes()?;
         let (classes, samples) = (self.index.classes.len(), self.index.len());
         if classes > 20 && 2 * classes > samples {
@@ -275,8 +280,8 @@ impl Builder {
         let index = &mut self.index;
         let has_training = index.samples().any(|sample| sample.split == Split::Train);
         let mut present = vec![[false; 3]; index.classes.len()];
-        for (class, split) in index.samples().filter_map(|sample| Some((sample.class?, sample.split))) {
-            present[class as usize][split as usize] = true;
+        for (id, sample) in (0..).zip(index.samples()) {
+            index.classes_of(id).iter().for_each(|&class| present[class as usize][sample.split as usize] = true);
         }
         let is_trained = |class: u32| !has_training || present[class as usize][Split::Train as usize];
         let mut classes: Vec<u32> = (0..index.classes.len() as u32).collect();
@@ -295,7 +300,7 @@ impl Builder {
         }
         // Competitions keep their unlabelled pictures in a folder such as `test/unknown`.
         for id in 0..index.len() as u32 {
-            if let Some(class) = self.index.sample(id).class.filter(|&class| !is_trained(class)) {
+            if let Some(&class) = self.index.classes_of(id).iter().find(|&&class| !is_trained(class)) {
                 let reason = format!("training has no class `{}`", self.index.classes[class as usize]);
                 self.leave_out(self.index.source(id), reason);
             }

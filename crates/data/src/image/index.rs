@@ -23,7 +23,7 @@ pub(super) const BLOCK: usize = 1024;
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub(super) header: Header,
-    /// A place in [`Index::classes`].
+    /// A place in [`Index::classes`], or in [`Index::class_sets`] if there are any.
     pub(super) class: Option<u32>,
     pub(super) split: Split,
     pub(super) place: u32,
@@ -67,6 +67,10 @@ pub(super) struct Index {
     pub(super) classes: Vec<String>,
     /// The classes that a model trained on this set has, as places in `classes`, in natural order.
     pub(super) trained: Vec<u32>,
+    /// Where a picture may have several classes, each set of them that occurs.
+    pub(super) class_sets: Vec<Vec<u32>>,
+    /// The samples, in order, that only name one more class of an earlier one's picture.
+    pub(super) repeats: Vec<u32>,
     pub(super) skipped: Vec<Skipped>,
     pub(super) notes: Vec<String>,
     pub(super) readings: Vec<String>,
@@ -86,8 +90,20 @@ impl Index {
         &self.blocks[id as usize / BLOCK].samples[id as usize % BLOCK]
     }
 
+    pub(super) fn sample_mut(&mut self, id: u32) -> &mut Sample {
+        &mut self.blocks[id as usize / BLOCK].samples[id as usize % BLOCK]
+    }
+
     pub(super) fn samples(&self) -> impl Iterator<Item = &Sample> {
         self.blocks.iter().flat_map(|block| &block.samples)
+    }
+
+    /// The places in [`Index::classes`] that the sample `id` has.
+    pub(super) fn classes_of(&self, id: u32) -> &[u32] {
+        match &self.sample(id).class {
+            Some(set) if !self.class_sets.is_empty() => &self.class_sets[*set as usize],
+            class => class.as_slice(),
+        }
     }
 
     fn locate(&self, id: u32) -> (&Place, &str) {

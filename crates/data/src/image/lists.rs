@@ -179,7 +179,7 @@ impl<'a> Lists<'a> {
         let classes = self.layout.trained();
         let labels_split = |path: &PathBuf, split: Split| {
             let file = LabelFile::open(self.search, path).and_then(LabelFile::with_labels);
-            file.is_ok_and(|file| file.split() == split && file.first_labels().any(|label| classes.contains(&label)))
+            file.is_ok_and(|file| file.split() == split && file.first_labels().any(|label| classes.contains(&&*label)))
         };
         let flat = [Split::Validation, Split::Test].into_iter().filter(|&split| self.layout.is_flat(split));
         let candidates = || self.others().filter(|path| !stem(path).contains("submission"));

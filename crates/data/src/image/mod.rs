@@ -11,6 +11,7 @@
 //! # Ok::<(), lowburn_data::Error>(())
 //! ```
 
+mod augment;
 mod builder;
 mod classes;
 mod discover;
@@ -21,6 +22,8 @@ mod hold_out;
 mod index;
 mod labels;
 mod lists;
+mod mixup;
+mod multi_label;
 mod names;
 mod options;
 mod roster;
@@ -35,6 +38,7 @@ mod tree;
 mod webdataset;
 
 pub use generate::generate;
+pub use mixup::{Mixed, Mixup};
 pub use options::Options;
 pub use set::ImageSet;
 pub use transform::Transform;
@@ -61,7 +65,8 @@ pub enum Split {
 pub struct Image {
     /// Its number in the index, the same in every view of the set.
     pub id: u64,
-    /// Its place in [`ImageSet::classes`]; `None` in a set that was opened without labels.
+    /// Its place in [`ImageSet::classes`]; `None` in a set that was opened without labels. Where a picture
+    /// may have several, [`ImageSet::labels`] gives them all.
     pub label: Option<u32>,
     /// A square of the transform's size.
     pub pixels: Rgb,

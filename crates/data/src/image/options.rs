@@ -25,6 +25,10 @@ pub struct Options {
     pub class_level: Option<usize>,
     /// Every label that is not empty is a class, spelled as it is.
     pub exact_labels: bool,
+    /// A picture may have any number of classes: in one cell, in columns of 0 and 1, or in a row for each.
+    pub multi_label: bool,
+    /// What stands between the classes in one cell.
+    pub label_separator: Option<String>,
     /// How label files are decoded. The encoding also serves for file and folder names that are not Unicode.
     pub reading: Reading,
     /// What becomes of alpha, and of values with more than 8 bits.

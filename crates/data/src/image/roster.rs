@@ -14,7 +14,8 @@ impl Listed for ImageSet {
         (0..self.index.len() as u32).map(|id| {
             let (sample, source) = (self.index.sample(id), self.index.source(id));
             let name = Path::new(&source).file_name().unwrap_or_default().to_string_lossy();
-            let class = sample.class.map_or("", |class| &self.index.classes[class as usize]);
+            let classes = self.index.classes_of(id).iter().map(|&class| self.index.classes[class as usize].as_str());
+            let class = &classes.collect::<Vec<_>>().join("\n");
             let key = Key::new(sample.header.file_bytes().0).named(&name).named(class).at(sample.split as u64);
             Member { id, key: key.bits(), source }
         })

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    Image, Split, Transform, classes, discover,
+    Image, Rgb, Split, Transform, classes, discover,
     index::{Index, Sample},
     names::quote,
     options::Options,
@@ -56,7 +56,8 @@ impl ImageSet {
         let mut labels = vec![None; index.classes.len()];
         (0..).zip(&index.trained).for_each(|(label, &class)| labels[class as usize] = Some(label));
         let mut ids: Vec<_> = (0..index.len() as u32).collect();
-        ids.retain(|&id| index.sample(id).class.is_none_or(|class| labels[class as usize].is_some()));
+        ids.retain(|&id| index.classes_of(id).iter().all(|&class| labels[class as usize].is_some()));
+        ids.retain(|id| index.repeats.binary_search(id).is_err());
         Self { index: Arc::new(index), ids: Arc::new(ids), lineup: Arc::default(), classes, labels: labels.into() }
     }
 
@@ -78,8 +79,16 @@ impl ImageSet {
     /// The number of samples of each class in this view.
     pub fn counts(&self) -> Vec<u64> {
         let mut counts = vec![0; self.classes.len()];
-        self.ids.iter().filter_map(|&id| self.label(id)).for_each(|label| counts[label as usize] += 1);
+        self.ids.iter().flat_map(|&id| self.labels_of(id)).for_each(|label| counts[label as usize] += 1);
         counts
+    }
+
+    /// The places in [`Self::classes`] of all classes of the sample `id`.
+    ///
+    /// # Panics
+    /// If `id` is not that of an [`Image`] from this data set.
+    pub fn labels(&self, id: u64) -> Vec<u32> {
+        self.lineup.find(self.known(id)).into_iter().flat_map(|id| self.labels_of(id)).collect()
     }
 
     /// What indexing left out of the whole data set. The same for every view.
@@ -200,15 +209,40 @@ impl ImageSet {
         transform: Transform,
         allowance: Allowance,
     ) -> Prefetch<Result<Image, Skipped>> {
+        self.stream_unless(order, start, transform, allowance, |_| false)
+    }
+
+    /// As [`Self::stream`], but a sample whose id `is_known` to the caller is not read, and has no pixels.
+    pub fn stream_unless(
+        &self,
+        order: Option<Key>,
+        start: usize,
+        transform: Transform,
+        allowance: Allowance,
+        is_known: impl Fn(u64) -> bool + Send + Sync + 'static,
+    ) -> Prefetch<Result<Image, Skipped>> {
+        let (planner, set) = (self.clone(), self.clone());
+        let jobs = self.in_order(order).into_iter().skip(start).map(move |id| (id, planner.scratch(id, &transform)));
+        Prefetch::new(jobs, allowance, move |id| match is_known(id.into()) {
+            true => Ok(Image {
+                id: id.into(),
+                label: set.label(set.lineup.find(id)?),
+                pixels: Rgb::from_fn(0, 0, |_, _| [0; 3]),
+            }),
+            false => set.decode(id, &transform, order),
+        })
+    }
+
+    pub(super) fn in_order(&self, order: Option<Key>) -> Vec<u32> {
         let mut ids = self.lineup.ids(&self.ids).to_vec();
         if let Some(key) = order {
             key.named("order").rng().shuffle(&mut ids);
         }
-        let (index, set) = (self.index.clone(), self.clone());
-        let lineup = self.lineup.clone();
-        let scratch = move |id| lineup.find(id).map_or(Bytes(0), |id| transform.scratch(&index.sample(id).header));
-        let jobs = ids.into_iter().skip(start).map(move |id| (id, scratch(id)));
-        Prefetch::new(jobs, allowance, move |id| set.decode(id, &transform, order))
+        ids
+    }
+
+    pub(super) fn scratch(&self, id: u32, transform: &Transform) -> Bytes {
+        self.lineup.find(id).map_or(Bytes(0), |id| transform.scratch(&self.index.sample(id).header))
     }
 
     /// The sample `id` as a stream without a key gives it.
@@ -232,7 +266,7 @@ impl ImageSet {
         id as u32
     }
 
-    fn decode(&self, id: u32, transform: &Transform, key: Option<Key>) -> Result<Image, Skipped> {
+    pub(super) fn decode(&self, id: u32, transform: &Transform, key: Option<Key>) -> Result<Image, Skipped> {
         let key = key.unwrap_or(Key::new(0)).named("augment").at(id.into());
         let (known_as, id) = (id, self.lineup.find(id)?);
         let Sample { header, .. } = self.index.sample(id);
@@ -244,7 +278,11 @@ impl ImageSet {
     }
 
     pub(super) fn label(&self, id: u32) -> Option<u32> {
-        self.labels[self.index.sample(id).class? as usize]
+        self.labels_of(id).next()
+    }
+
+    fn labels_of(&self, id: u32) -> impl Iterator<Item = u32> {
+        self.index.classes_of(id).iter().filter_map(|&class| self.labels[class as usize])
     }
 
     pub(super) fn view(&self, mut ids: Vec<u32>) -> Self {

@@ -1,6 +1,6 @@
 //! From a picture of any shape to a square of the model's size.
 
-use super::{Filter, Rgb};
+use super::{Filter, Rgb, augment};
 use crate::{
     Bytes, Key, Rng,
     pixels::{self, Crop, DecodeError, Header, Rendering},
@@ -17,25 +17,37 @@ pub struct Transform {
     size: u32,
     filter: Filter,
     framing: Framing,
+    is_strong: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Framing {
     Random { min_scale: f64 },
     Centre { crop_pct: f64 },
+    Squashed { crop_pct: f64 },
 }
 
 impl Transform {
     /// For training: torchvision's random resized crop of 8% to 100% of the area, mirrored half of the time.
     pub fn augmented(size: u32, filter: Filter) -> Self {
-        Self { size: size.max(1), filter, framing: Framing::Random { min_scale: 0.08 } }
+        Self { size: size.max(1), filter, framing: Framing::Random { min_scale: 0.08 }, is_strong: false }
     }
 
     /// For evaluation, as timm: the shorter side is resized to `size / crop_pct`, and the centre is taken.
     ///
     /// `crop_pct` is kept between 0.01 and 1.
     pub fn centred(size: u32, crop_pct: f64, filter: Filter) -> Self {
-        Self { size: size.max(1), filter, framing: Framing::Centre { crop_pct: share(crop_pct) } }
+        Self { size: size.max(1), filter, framing: Framing::Centre { crop_pct: share(crop_pct) }, is_strong: false }
+    }
+
+    /// As [`Transform::centred`], but both sides are resized to `size / crop_pct`, whatever the picture's shape.
+    pub fn squashed(size: u32, crop_pct: f64, filter: Filter) -> Self {
+        Self { framing: Framing::Squashed { crop_pct: share(crop_pct) }, ..Self::centred(size, crop_pct, filter) }
+    }
+
+    /// Adds TrivialAugment: one random change of geometry or colour, at a random strength.
+    pub fn strong(self) -> Self {
+        Self { is_strong: true, ..self }
     }
 
     /// Sets the smallest share of the area that a random crop takes, from 0.01 to 1. A centred transform is unchanged.
@@ -52,7 +64,11 @@ impl Transform {
     }
 
     pub(super) fn scratch(&self, header: &Header) -> Bytes {
-        header.scratch(self.size, self.size)
+        header.scratch(self.size, self.size) + self.picture_bytes() * usize::from(self.is_strong)
+    }
+
+    pub(super) fn picture_bytes(&self) -> Bytes {
+        Bytes(3 * u64::from(self.size).pow(2))
     }
 
     pub(super) fn apply(
@@ -65,11 +81,15 @@ impl Transform {
         let (sides, mut rng) = ([header.width(), header.height()].map(f64::from), key.rng());
         let (mirrored, crop) = match self.framing {
             Framing::Random { min_scale } => (rng.unit() < 0.5, random_crop(sides, min_scale, &mut rng)),
-            Framing::Centre { crop_pct } => (false, centre_crop(sides, self.size.into(), crop_pct)),
+            Framing::Centre { crop_pct } => (false, centre_crop(sides, self.size.into(), crop_pct, false)),
+            Framing::Squashed { crop_pct } => (false, centre_crop(sides, self.size.into(), crop_pct, true)),
         };
         let mut picture = pixels::decode_rendered(file, crop, [self.size; 2], self.filter, rendering)?;
         if mirrored {
             picture.mirror();
+        }
+        if self.is_strong {
+            augment::apply(&mut picture, &mut rng);
         }
         Ok(picture)
     }
@@ -95,10 +115,10 @@ fn random_crop([across, down]: [f64; 2], min_scale: f64, rng: &mut Rng) -> Crop 
 
 /// The part of the original that timm's crop covers. Resizing only that gives the same pixels, and spares the 13
 /// million rows that a strip of 1 x 60,000 would be resized to first.
-fn centre_crop(sides: [f64; 2], size: f64, crop_pct: f64) -> Crop {
+fn centre_crop(sides: [f64; 2], size: f64, crop_pct: f64, squashes: bool) -> Crop {
     let (short, resized_short) = (sides[0].min(sides[1]), (size / crop_pct).floor());
     let [(left, width), (top, height)] = sides.map(|side| {
-        let resized = (resized_short * side / short).floor();
+        let resized = if squashes { resized_short } else { (resized_short * side / short).floor() };
         let step = side / resized;
         (((resized - size) / 2.0).round_ties_even() * step, size * step)
     });

@@ -41,6 +41,6 @@ pub(super) fn save(layer: &Linear, folder: &Path) -> Result<()> {
 
 /// The parameters that the module's file holds, with their names there.
 fn stored(layer: &Linear) -> impl Iterator<Item = (&'static str, &Param)> {
-    let bias = layer.bias.is_weight().then_some(("linear.bias", &layer.bias));
+    let bias = (!layer.bias.is_state()).then_some(("linear.bias", &layer.bias));
     [("linear.weight", &layer.weight)].into_iter().chain(bias)
 }

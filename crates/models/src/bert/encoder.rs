@@ -11,8 +11,10 @@ use super::{
     modules::Module,
 };
 use crate::{
-    Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage, Tracer,
+    Bundle, Cost, Init, Kernels, Param, Params, Pass, Result, Stage, Tracer, Tuning,
     ops::{self, Linear, attention::BUCKETS, packing::Packing},
+    trace,
+    tuning::Adapters,
     weights::{self, Source, WeightsFile},
 };
 
@@ -30,7 +32,10 @@ pub struct Encoder {
     pub(super) embeddings: Embeddings,
     pub(super) layers: Vec<Layer>,
     /// For each module after the pooling, its layer if it has one.
-    dense: Vec<Option<Linear>>,
+    pub(super) dense: Vec<Option<Linear>>,
+    /// How many of the first stages are frozen.
+    frozen: usize,
+    adapters: Option<Adapters>,
 }
 
 impl Encoder {
@@ -51,7 +56,27 @@ impl Encoder {
             Module::Normalize => None,
         };
         let dense = config.modules.after.iter().zip(2..).map(dense).collect();
-        Ok(Self { config, tokenizer, params, transformer, embeddings, layers, dense })
+        Ok(Self { config, tokenizer, params, transformer, embeddings, layers, dense, frozen: 0, adapters: None })
+    }
+
+    /// Trains only a part of the encoder, once; its head is the pooling and the modules after that. `base` names the
+    /// model that adapters belong on. The error says why `tuning` does not fit this model.
+    pub fn tune(&mut self, tuning: &Tuning, base: &str) -> Result<(), String> {
+        if let Some(freeze) = &tuning.freeze {
+            let tracer = Tracer::new(Kernels::Cpu);
+            self.frozen = freeze.apply(&trace::first_uses(&tracer, || self.stages(&[(&[0], 0)], tracer.device())))?;
+        }
+        if let Some(rank) = tuning.lora {
+            let matrices = self.layers.iter().flat_map(Layer::matrices).collect();
+            self.adapters = Some(Adapters::new(&mut self.params, matrices, Vec::new(), rank, base)?);
+        }
+        if !self.params.iter().any(Param::is_weight) {
+            let last = self.layers.len();
+            return Err(format!(
+                "this encoder has no head, so --freeze leaves nothing to train; --freeze {last} trains its last layer"
+            ));
+        }
+        Ok(())
     }
 
     /// Its description.
@@ -93,13 +118,14 @@ impl Encoder {
         weights::open_checkpoint(source, |name| self.config.modules.file(name))
     }
 
-    /// Writes a sentence-transformers model into `folder`.
+    /// Writes a sentence-transformers model into `folder`, with any adapter merged in and saved beside it.
     pub fn save(&self, folder: &Path) -> Result<()> {
         self.config.save(folder)?;
         self.tokenizer.save(folder)?;
         for (layer, place) in self.dense.iter().zip(2..).filter_map(|(layer, place)| Some((layer.as_ref()?, place))) {
             dense::save(layer, &folder.join(format!("{place}_Dense")))?;
         }
+        self.adapters.iter().try_for_each(|adapters| adapters.save(folder))?;
         weights::save(&folder.join("model.safetensors"), self.params.iter().take(self.transformer))
     }
 
@@ -121,7 +147,7 @@ impl Encoder {
             stages.push(Stage::new(forward).named(format!("encoder.{index}")));
         }
         stages.push(Stage::new(move |mut x: Bundle, pass| self.pool(x.pop(), &side.packing, pass)).named("pooling"));
-        stages
+        Stage::with_frozen(stages, self.frozen)
     }
 
     /// The cost of each of [`Encoder::stages`] for sentences of these `lengths`.

@@ -57,9 +57,9 @@ pub(super) fn linear(params: &mut Params, name: &str, sizes: [usize; 2], config:
 #[derive(Clone, Debug)]
 pub(super) struct Embeddings {
     pub(super) words: Param,
-    positions: Param,
-    types: Option<Param>,
-    norm: LayerNorm,
+    pub(super) positions: Param,
+    pub(super) types: Option<Param>,
+    pub(super) norm: LayerNorm,
 }
 
 impl Embeddings {
@@ -91,9 +91,9 @@ impl Embeddings {
 
 /// `norm(dropout(dense(inner)) + x)`, which ends each part of a layer.
 #[derive(Clone, Debug)]
-struct Ending {
-    dense: Linear,
-    norm: LayerNorm,
+pub(super) struct Ending {
+    pub(super) dense: Linear,
+    pub(super) norm: LayerNorm,
 }
 
 impl Ending {
@@ -115,12 +115,12 @@ impl Ending {
 pub(super) struct Layer {
     index: usize,
     /// Query, key and value.
-    projections: [Linear; 3],
+    pub(super) projections: [Linear; 3],
     /// MPNet's bias by distance, which all layers share.
-    bias: Option<Param>,
-    attended: Ending,
-    up: Linear,
-    fed: Ending,
+    pub(super) bias: Option<Param>,
+    pub(super) attended: Ending,
+    pub(super) up: Linear,
+    pub(super) fed: Ending,
 }
 
 impl Layer {
@@ -137,6 +137,14 @@ impl Layer {
             up: linear(params, &up, [width, inner], config),
             fed: Ending::new(params, [down, last], inner, config),
         }
+    }
+
+    /// The weights of its linear layers.
+    pub(super) fn matrices(&self) -> impl Iterator<Item = Param> {
+        self.projections
+            .iter()
+            .chain([&self.attended.dense, &self.up, &self.fed.dense])
+            .map(|layer| layer.weight.clone())
     }
 
     pub(super) fn attend(&self, x: Tensor<2>, side: &Side, pass: Pass) -> Tensor<2> {

@@ -19,6 +19,7 @@ mod contrast;
 mod decoder;
 mod dense;
 mod encoder;
+mod export;
 mod family;
 mod layers;
 mod modules;

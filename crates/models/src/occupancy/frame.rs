@@ -68,12 +68,13 @@ impl<'a> Rig<'a> {
 
     /// `[frames * cameras, height, width, 3]`.
     pub(super) fn images(&self, device: &Device) -> Tensor<4> {
-        let Config { backbone, image_size: [width, height], mean, deviation, .. } = *self.config;
+        let Config { image_size: [width, height], mean, deviation, .. } = *self.config;
         // Nothing reads a filler's features, so any image will do for it.
         let any = self.slots().flatten().next().map_or(&[][..], |camera| camera.pixels);
         let images: Vec<_> = self.slots().map(|camera| camera.map_or(any, |camera| camera.pixels)).collect();
-        let backbone = crate::resnet::Config { mean, deviation, ..crate::resnet::Config::new(backbone) };
-        upload_with([images.len(), height, width, 3], device, || backbone.normalise(&images, [height, width]))
+        upload_with([images.len(), height, width, 3], device, || {
+            crate::vision::normalise(&images, [height, width], mean, deviation)
+        })
     }
 
     /// A camera's projection onto an image that spans 0 to 1 both ways.

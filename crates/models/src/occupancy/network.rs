@@ -13,8 +13,9 @@ use super::{
     pyramid::{BACKBONE, Pyramid},
 };
 use crate::{
-    Bundle, Cost, Kernels, Params, Pass, Result, Stage, Tracer,
+    Bundle, Cost, Freeze, Kernels, Params, Pass, Result, Stage, Tracer,
     ops::voxel_loss::{self, Labels, voxel_loss},
+    trace,
     weights::{self, Source},
 };
 
@@ -35,6 +36,8 @@ pub struct Network {
     pyramid: Pyramid,
     lift: Lift,
     blocks: Vec<Block>,
+    /// How many of the first stages are frozen.
+    frozen: usize,
 }
 
 impl Network {
@@ -50,7 +53,16 @@ impl Network {
         let lift = Lift::new(&mut params, &config, &lattice);
         let blocks =
             (0..config.blocks).map(|number| Block::new(&mut params, number, &config, pyramid.levels())).collect();
-        Self { config, params, lattice, decoder, pyramid, lift, blocks }
+        Self { config, params, lattice, decoder, pyramid, lift, blocks, frozen: 0 }
+    }
+
+    /// Leaves its first stages as they are; its head is the last block. The error says why `freeze` does not fit it.
+    pub fn freeze(&mut self, freeze: &Freeze) -> Result<(), String> {
+        let tracer = Tracer::new(Kernels::Cpu);
+        let frames = vec![Frame::new(vec![Camera { pixels: &[], projection: [[0.0; 4]; 3] }])];
+        let stages = || self.encoder(&Rc::new(Rig::new(frames, &self.config)), tracer.device());
+        self.frozen = freeze.apply(&trace::first_uses(&tracer, stages))?;
+        Ok(())
     }
 
     /// Its description.
@@ -158,7 +170,7 @@ impl Network {
             };
             stages.push(Stage::new(refine).named(format!("block {number}")));
         }
-        stages
+        Stage::with_frozen(stages, self.frozen)
     }
 
     fn one_frame(&self, properties: &Tensor<2>, frame: usize) -> Tensor<2> {

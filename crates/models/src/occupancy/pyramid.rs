@@ -15,6 +15,7 @@ use crate::{
     Bundle, Init, Params, Pass, Stage,
     ops::{Linear, layer_norm::LayerNorm, upsample::add_doubled},
     resnet::{Backbone, Block},
+    vision::DropPath,
 };
 
 /// What the backbone's parameters' names start with.
@@ -42,7 +43,7 @@ struct Lateral {
 impl Pyramid {
     pub(super) fn new(params: &mut Params, config: &Config) -> Self {
         let (used, channels, zero) = (config.resnet_groups, config.channels(), Init::Constant(0.0));
-        let backbone = Backbone::new(params, BACKBONE, config.backbone, used);
+        let backbone = Backbone::new(params, BACKBONE, &config.backbone.into(), used);
         // The first group has the stem's stride, so the stem is a level only where there is no group.
         let first = (used + 1).saturating_sub(MOST_LEVELS).max(1).min(used);
         let lateral = |groups: usize| {
@@ -69,7 +70,7 @@ impl Pyramid {
         let (images, rig) = (rig.clone(), rig.clone());
         let mut stages = vec![self.backbone.stem(move || images.images(device), false)];
         for (groups, blocks) in self.groups() {
-            stages.extend(blocks.iter().map(|block| block.stage(false)));
+            stages.extend(blocks.iter().map(|block| block.stage(false, DropPath::default())));
             stages.extend(self.lateral(groups));
         }
         stages.push(Stage::new(move |levels, pass| self.top_down(levels, &rig, pass)).named("pyramid"));

@@ -7,12 +7,12 @@
 pub(crate) mod node;
 mod update;
 
-#[cfg(feature = "text")]
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod cpu;
 #[cfg(feature = "text")]
 pub(crate) mod cross_entropy;
+pub(crate) mod depthwise;
 #[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod dropout;
 pub(crate) mod gelu;
@@ -22,12 +22,11 @@ pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod maps;
 pub(crate) mod norm;
-#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod packing;
 #[cfg(feature = "text")]
 pub(crate) mod pair_loss;
+pub(crate) mod pointwise;
 pub(crate) mod pool;
-#[cfg(feature = "text")]
 pub(crate) mod rows;
 pub(crate) mod sample;
 pub(crate) mod splat;

@@ -1,11 +1,15 @@
 //! Named parameters. They are declared by shape alone, so that a job can be planned before any weight exists.
 
+mod adapter;
+mod average;
 mod param;
 mod slots;
+mod stream;
 
 use burn::tensor::Device;
 pub use param::Param;
 use param::Role;
+pub(crate) use stream::Origin;
 
 /// How a parameter starts where no checkpoint gives it a value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +21,13 @@ pub enum Init {
     Normal(f32),
     /// Uniform between minus and plus this bound.
     Uniform(f32),
+}
+
+impl Init {
+    /// He et al.'s, as timm has it for filters of `size` that give `outputs` channels from each input.
+    pub(crate) fn by_fan_out(outputs: usize, size: usize) -> Self {
+        Self::Normal((2.0 / (outputs * size * size) as f32).sqrt())
+    }
 }
 
 /// Every parameter of a model, in the order of declaration.
@@ -37,6 +48,13 @@ impl Params {
     /// Declares convolution filters, `[out, height, width, in]`. Files hold them as `[out, in, height, width]`.
     pub(crate) fn filters(&mut self, name: impl Into<String>, shape: [usize; 4], init: Init) -> Param {
         self.declare(name.into(), &shape, init, Role::Filters)
+    }
+
+    /// Declares a weight whose shape in files is `stored`, which has more sides of one.
+    pub(crate) fn weight_stored_as(&mut self, name: String, shape: &[usize], stored: &[usize], init: Init) -> Param {
+        let param = self.weight(name, shape, init);
+        param.store_as(stored);
+        param
     }
 
     fn declare(&mut self, name: String, shape: &[usize], init: Init, role: Role) -> Param {

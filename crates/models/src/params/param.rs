@@ -2,7 +2,7 @@
 
 use std::{
     ops::Range,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use burn::tensor::{Device, Tensor, TensorData};
@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::{
     Init,
     slots::{Slot, Slots},
+    stream::{Origin, Stream},
 };
 use crate::{
     Bundle, Pass, Result,
@@ -22,15 +23,21 @@ use crate::{
 
 /// One named tensor and its gradient. Clones share both, so a tied weight is stored once.
 #[derive(Clone, Debug)]
-pub struct Param(Arc<Entry>);
+pub struct Param(pub(super) Arc<Entry>);
 
 #[derive(Debug)]
-struct Entry {
+pub(super) struct Entry {
     name: String,
     shape: Vec<usize>,
     init: Init,
     role: Role,
     slots: Mutex<Slots>,
+    stored_shape: OnceLock<Vec<usize>>,
+    frozen: OnceLock<()>,
+    /// LoRA's A and B.
+    pub(super) adapter: OnceLock<[Param; 2]>,
+    /// Its moving average, and the decay of that.
+    pub(super) average: OnceLock<(Param, f64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,11 +45,14 @@ pub(super) enum Role {
     Weight,
     Filters,
     State,
+    /// The moving average of a weight.
+    Average,
 }
 
 impl Param {
     pub(super) fn new(name: String, shape: &[usize], init: Init, role: Role) -> Self {
-        Self(Arc::new(Entry { name, shape: shape.to_vec(), init, role, slots: Mutex::default() }))
+        let (slots, stored_shape, frozen, adapter, average) = Default::default();
+        Self(Arc::new(Entry { name, shape: shape.to_vec(), init, role, slots, stored_shape, frozen, adapter, average }))
     }
 
     /// The name in checkpoints.
@@ -62,7 +72,44 @@ impl Param {
 
     /// Whether it has a gradient.
     pub fn is_weight(&self) -> bool {
-        self.0.role != Role::State
+        matches!(self.0.role, Role::Weight | Role::Filters) && !self.is_frozen()
+    }
+
+    /// Takes a weight out of training for good: it gets no gradient, no optimizer state and no place in checkpoints.
+    pub fn freeze(&self) {
+        if self.is_weight() {
+            _ = self.0.frozen.set(());
+        }
+    }
+
+    /// Whether it is a weight that was [frozen](Param::freeze).
+    pub fn is_frozen(&self) -> bool {
+        self.0.frozen.get().is_some()
+    }
+
+    /// Whether a step may propose a new value for it.
+    #[doc(hidden)]
+    pub fn is_state(&self) -> bool {
+        self.0.role == Role::State
+    }
+
+    /// Whether its home can be off the device. That of a frozen weight is the file that it is loaded from, so it must
+    /// be there as it is used; those with a shape of their own in files may be resized on loading.
+    #[doc(hidden)]
+    pub fn can_be_away(&self) -> bool {
+        !(self.is_state() || self.is_frozen() && self.0.stored_shape.get().is_some())
+    }
+
+    /// The shape in files.
+    pub(crate) fn stored_shape(&self) -> Vec<usize> {
+        match *self.shape() {
+            [outputs, height, width, inputs] if self.is_filters() => vec![outputs, inputs, height, width],
+            _ => self.0.stored_shape.get().unwrap_or(&self.0.shape).clone(),
+        }
+    }
+
+    pub(super) fn store_as(&self, shape: &[usize]) {
+        _ = self.0.stored_shape.set(shape.to_vec());
     }
 
     /// The value, for use in Burn's own ops. When `pass` records, the backward pass adds to the gradient.
@@ -105,6 +152,31 @@ impl Param {
         *self.slots() = Slots { value: away(), change: away(), is_loaded: false };
     }
 
+    /// Makes each use of a frozen weight read it from where it is loaded from. It must come before loading.
+    #[doc(hidden)]
+    pub fn stream(&self, device: &Device) {
+        *self.slots() = Slots { value: Slot::Streamed(Stream::new(device)), ..Slots::default() };
+    }
+
+    pub(crate) fn is_streamed(&self) -> bool {
+        matches!(self.slots().value, Slot::Streamed(_))
+    }
+
+    /// Loads a weight that [is streamed](Param::stream).
+    pub(crate) fn stream_from(&self, origin: Origin) {
+        let mut slots = self.slots();
+        if let Slot::Streamed(stream) = &mut slots.value {
+            stream.origin = Some(origin);
+            slots.is_loaded = true;
+        }
+    }
+
+    /// Some `rows` of a matrix that is streamed, without the others of their blocks.
+    pub(crate) fn streamed_rows(&self, rows: &[usize]) -> Tensor<2> {
+        let (Slot::Streamed(stream), width) = (&self.slots().value, self.shape()[1]) else { self.not_loaded() };
+        stream.fetch(rows.iter().map(|row| row * width..(row + 1) * width)).reshape([rows.len(), width])
+    }
+
     pub(super) fn is_loaded(&self) -> bool {
         self.slots().is_loaded
     }
@@ -114,6 +186,10 @@ impl Param {
     }
 
     pub(super) fn initialise(&self, seed: u64, device: &Device) {
+        if self.is_streamed() {
+            let twin = Self::new(self.name().to_owned(), self.shape(), self.0.init, self.0.role);
+            return self.stream_from(Box::new(move |part| Ok(twin.initial_block(seed, part))));
+        }
         if self.is_away() && self.0.init == Init::Constant(0.0) {
             self.slots().is_loaded = true;
             return;
@@ -134,9 +210,9 @@ impl Param {
     /// Whether its home is a slower tier, from which each use fetches it.
     pub(crate) fn is_away(&self) -> bool {
         if trace::is_on() {
-            return self.is_weight() && trace::is_away(self.elements());
+            return self.can_be_away() && trace::is_away(self.elements());
         }
-        matches!(self.slots().value, Slot::Away(_))
+        matches!(self.slots().value, Slot::Away(_) | Slot::Streamed(_))
     }
 
     /// The elements of each part that can be used alone: all at once, unless the parameter is away.
@@ -168,6 +244,7 @@ impl Param {
     pub(crate) fn check(&self) -> Result<()> {
         match &self.slots().value {
             Slot::Away(blocks) => blocks.tier().check(),
+            Slot::Streamed(stream) => stream.check(),
             _ => Ok(()),
         }
     }
@@ -261,6 +338,7 @@ impl Param {
 
     /// What stands for a block of the value or of the gradient in a trace.
     fn traced(&self, block: Range<usize>) -> Tensor<1> {
+        trace::notice_use(self);
         if !self.is_away() {
             return trace::resident([block.len()]);
         }
@@ -270,7 +348,7 @@ impl Param {
         Call::default().scratch(joining).makes([block.len()])
     }
 
-    fn whole(&self) -> Range<usize> {
+    pub(super) fn whole(&self) -> Range<usize> {
         0..self.elements()
     }
 
@@ -284,7 +362,7 @@ impl Param {
         panic!("`{}` has no value: load or initialise the parameters first", self.name())
     }
 
-    fn slots(&self) -> MutexGuard<'_, Slots> {
+    pub(super) fn slots(&self) -> MutexGuard<'_, Slots> {
         self.0.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use burn::tensor::Tensor;
 
+use super::stream::Stream;
 use crate::store::Blocks;
 
 /// One flat, plain tensor.
@@ -13,6 +14,7 @@ pub(super) enum Slot {
     Empty,
     OnDevice(Tensor<1>),
     Away(Blocks),
+    Streamed(Stream),
 }
 
 #[derive(Debug, Default)]
@@ -30,6 +32,7 @@ impl Slot {
             Self::Empty => None,
             Self::OnDevice(tensor) => Some(tensor.clone()),
             Self::Away(blocks) => Some(blocks.fetch(range)),
+            Self::Streamed(stream) => Some(stream.fetch(std::iter::once(range))),
         }
     }
 
@@ -60,7 +63,7 @@ impl Slot {
     pub(super) fn is_clear(&self) -> bool {
         match self {
             Self::Empty => true,
-            Self::OnDevice(_) => false,
+            Self::OnDevice(_) | Self::Streamed(_) => false,
             Self::Away(blocks) => blocks.is_clear(),
         }
     }

@@ -1,10 +1,16 @@
 //! ResNet on channels-last images, as timm's checkpoints hold it.
+//!
+//! The public types are for the four plain depths. [`vision`](crate::vision) has the rest of the family, and others.
 
 mod classifier;
 mod config;
+mod design;
+mod export;
 mod network;
-mod timm;
 
 pub use classifier::Classifier;
-pub use config::{Architecture, Config, Interpolation};
+pub use config::{Architecture, Config};
+pub(crate) use design::Design;
 pub(crate) use network::{Backbone, Block};
+
+pub use crate::vision::Interpolation;

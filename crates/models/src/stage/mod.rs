@@ -117,6 +117,16 @@ impl<'a> Stage<'a> {
         self
     }
 
+    /// `stages` with the first `count` as one that always runs as in evaluation, so that it keeps nothing and has no
+    /// backward pass.
+    pub(crate) fn with_frozen(mut stages: Vec<Self>, count: usize) -> Vec<Self> {
+        if count > 0 {
+            let frozen: Vec<_> = stages.drain(..count).collect();
+            stages.insert(0, Self::new(move |_, _| Self::chain(&frozen, Pass::Evaluate)).named("frozen"));
+        }
+        stages
+    }
+
     pub(crate) fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }

@@ -184,6 +184,11 @@ impl Call {
         self
     }
 
+    /// The same for each of `tensors` that is there.
+    pub(crate) fn and_any<const D: usize>(self, tensors: &[Option<&Tensor<D>>]) -> Self {
+        tensors.iter().flatten().fold(self, |call, tensor| call.and(tensor))
+    }
+
     /// It reads transposed matrices, and ranges of their rows or columns, where they are.
     pub(crate) fn viewing(mut self) -> Self {
         self.kernel.reads_views = true;

@@ -10,7 +10,7 @@ mod log;
 mod replay;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -20,13 +20,15 @@ use log::Note;
 pub use log::is_on;
 pub(crate) use log::{Call, kernels, notice_drops, notice_fetched, notice_given_back, notice_meeting, resident};
 
-use crate::{Bundle, Kernels, Stage, Tape};
+use crate::{Bundle, Kernels, Param, Pass, Stage, Tape};
 
 thread_local! {
     /// Burn has numbers for only 65,536 such devices, so each thread keeps one.
     static DEVICE: Device = Device::capture();
     /// See [`assuming_away`].
     static AWAY_FROM: Cell<usize> = const { Cell::new(usize::MAX) };
+    /// See [`first_uses`].
+    static USED: RefCell<Option<Vec<Param>>> = const { RefCell::new(None) };
 }
 
 /// Derives the [`Cost`] of stages. It needs no weights, and takes no memory for the tensors that the stages make.
@@ -71,6 +73,32 @@ impl Tracer {
             }
         }
     }
+}
+
+/// A stage, and the parameters that no stage before it uses.
+pub(crate) struct Owner {
+    pub(crate) name: String,
+    pub(crate) params: Vec<Param>,
+}
+
+/// Which parameters belong to which of the stages that `stages` makes, found by running them on shapes.
+pub(crate) fn first_uses<'a>(tracer: &Tracer, stages: impl FnOnce() -> Vec<Stage<'a>>) -> Vec<Owner> {
+    let (mut owners, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    log::capture(&tracer.device, tracer.kernels, || {
+        let mut bundle = Bundle::default();
+        for stage in stages() {
+            USED.set(Some(Vec::new()));
+            bundle = stage.forward(bundle, Pass::Evaluate);
+            let mut params = USED.take().unwrap_or_default();
+            params.retain(|param| seen.insert(param.name().to_owned()));
+            owners.push(Owner { name: stage.name().unwrap_or_default().to_owned(), params });
+        }
+    });
+    owners
+}
+
+pub(crate) fn notice_use(param: &Param) {
+    USED.with_borrow_mut(|used| used.iter_mut().for_each(|used| used.push(param.clone())));
 }
 
 /// Runs `work`, whose traces take the weights of at least `elements` to be in a slower tier.

@@ -1,34 +1,29 @@
-//! Weight files. They are read and written a tensor at a time and never mapped, because mapped pages count against
+//! Reading weight files. They are read a tensor at a time and never mapped, because mapped pages count against
 //! the budget.
 
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Device;
 use half::{bf16, f16};
 use pytorch_reader::PytorchReader;
-use safetensors::{
-    Dtype,
-    tensor::{Metadata, TensorInfo},
-};
+use safetensors::{Dtype, tensor::Metadata};
 
-use super::{disk, source::refuse_lfs_pointer};
-use crate::{
-    Error, Kernels, Param, Result,
-    ops::{self, cpu::Host},
-};
+use super::source::refuse_lfs_pointer;
+use crate::{Error, Kernels, Param, Result, params::Origin};
 
 const _: () = assert!(cfg!(target_endian = "little"), "weight files are little-endian, and are not swapped here");
 
 /// Room for a hundred thousand tensors.
 const MOST_HEADER_BYTES: u64 = 16 << 20;
 /// Elements that are converted, or fetched from a GPU, at a time.
-const PIECE: usize = 1 << 18;
+pub(super) const PIECE: usize = 1 << 18;
 const REFETCH: &str = "delete it and fetch the model again";
 
 /// An open `.safetensors` file or PyTorch checkpoint, or the shards of one.
@@ -38,8 +33,8 @@ pub struct WeightsFile {
 }
 
 enum Content {
-    Safetensors { file: File, start: u64, tensors: Metadata },
-    Pytorch(PytorchReader),
+    Safetensors { file: Arc<Mutex<File>>, start: u64, tensors: Metadata },
+    Pytorch(Arc<Mutex<PytorchReader>>, HashMap<String, Vec<usize>>),
     Shards(Vec<WeightsFile>),
 }
 
@@ -51,7 +46,10 @@ impl WeightsFile {
             Self::open_safetensors(path)?
         } else {
             let unreadable = |cause| Error::invalid(path, format!("it is not a PyTorch checkpoint ({cause})"), REFETCH);
-            Content::Pytorch(PytorchReader::new(path).map_err(unreadable)?)
+            let reader = PytorchReader::new(path).map_err(unreadable)?;
+            let shapes =
+                reader.tensors().iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect();
+            Content::Pytorch(Arc::new(Mutex::new(reader)), shapes)
         };
         Ok(Self { path: path.to_owned(), content })
     }
@@ -76,14 +74,14 @@ impl WeightsFile {
         if size - 8 - length != tensors.data_len() as u64 {
             return Err(damaged("its size is not what its header says"));
         }
-        Ok(Content::Safetensors { file, start: 8 + length, tensors })
+        Ok(Content::Safetensors { file: Arc::new(Mutex::new(file)), start: 8 + length, tensors })
     }
 
     /// The shape of the tensor `name`, if the file has it.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         match &self.content {
             Content::Safetensors { tensors, .. } => tensors.info(name).map(|info| &info.shape[..]),
-            Content::Pytorch(reader) => reader.get(name).map(|tensor| tensor.shape()),
+            Content::Pytorch(_, shapes) => shapes.get(name).map(Vec::as_slice),
             Content::Shards(shards) => shards.iter().find_map(|shard| shard.shape(name)),
         }
     }
@@ -92,19 +90,28 @@ impl WeightsFile {
     pub fn load(&mut self, name: &str, param: &Param, device: &Device) -> Result<()> {
         let mut parts = param.blocks();
         if parts.len() > 1 && self.reads_whole_tensors() {
-            if Kernels::of(device) == Kernels::Cpu {
+            if Kernels::of(device) == Kernels::Cpu || param.is_streamed() {
                 let cause =
                     format!("`{name}` can only be read whole from this format, which the budget does not allow");
                 return Err(Error::invalid(&self.path, cause, "convert it to .safetensors, or raise --memory"));
             }
             parts = std::iter::once(0..param.elements()).collect();
         }
-        for part in parts {
-            let mut values = self.read_part(name, &file_shape(param), part.clone())?;
-            if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
+        let (stored, shape) = (self.origin(name, &param.stored_shape())?, param.shape().to_vec());
+        let is_filters = param.is_filters();
+        let read = move |part| {
+            let mut values = stored(part)?;
+            if let (true, &[_, height, width, inputs]) = (is_filters, &shape[..]) {
                 transpose_each(&mut values, inputs, height * width);
             }
-            param.set_block(part, values, device);
+            Ok(values)
+        };
+        if param.is_streamed() {
+            param.stream_from(Box::new(read));
+            return Ok(());
+        }
+        for part in parts {
+            param.set_block(part.clone(), read(part)?, device);
         }
         param.check()
     }
@@ -112,17 +119,17 @@ impl WeightsFile {
     fn reads_whole_tensors(&self) -> bool {
         match &self.content {
             Content::Shards(shards) => shards.iter().any(Self::reads_whole_tensors),
-            content => matches!(content, Content::Pytorch(_)),
+            content => matches!(content, Content::Pytorch(..)),
         }
     }
 
     /// The elements of the tensor `name`, which must have `shape`, converted to f32.
     pub fn read(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.read_part(name, shape, 0..shape.iter().product())
+        self.origin(name, shape)?(0..shape.iter().product())
     }
 
-    /// Some of those elements. They must be all if the file [reads whole tensors](Self::reads_whole_tensors).
-    fn read_part(&mut self, name: &str, shape: &[usize], part: Range<usize>) -> Result<Vec<f32>> {
+    /// What reads some of those elements, now or later.
+    fn origin(&self, name: &str, shape: &[usize]) -> Result<Origin> {
         let unfit =
             |cause: String| Error::invalid(&self.path, cause, "use the weights that belong to this config.json");
         match self.shape(name) {
@@ -130,32 +137,46 @@ impl WeightsFile {
             Some(found) if found != shape => return Err(unfit(format!("`{name}` has shape {found:?}, not {shape:?}"))),
             Some(_) => {}
         }
-        let count = part.len();
-        let values = match &mut self.content {
+        let (path, label) = (self.path.clone(), name.to_owned());
+        let unreadable = move |cause| Error::invalid(&path, format!("`{label}` cannot be read ({cause})"), REFETCH);
+        Ok(match &self.content {
             Content::Safetensors { file, start, tensors } => {
                 let info = tensors.info(name).expect("its shape was found");
-                let start =
-                    SeekFrom::Start(*start + (info.data_offsets.0 + part.start * info.dtype.bitsize() / 8) as u64);
-                file.seek(start).and_then(|_| convert(file, info.dtype, count))
+                let (file, start, dtype) = (file.clone(), start + info.data_offsets.0 as u64, info.dtype);
+                Box::new(move |part| read_at(&file, start, dtype, part).map_err(&unreadable))
             }
-            Content::Pytorch(reader) => {
-                let tensor = reader.get(name).expect("its shape was found");
-                let dtype = match tensor.dtype() {
-                    pytorch_reader::DType::F64 => Dtype::F64,
-                    pytorch_reader::DType::F32 => Dtype::F32,
-                    pytorch_reader::DType::F16 => Dtype::F16,
-                    pytorch_reader::DType::BF16 => Dtype::BF16,
-                    _ => Dtype::I64,
-                };
-                tensor.read().and_then(|bytes| convert(&mut &bytes[..], dtype, count))
+            Content::Pytorch(reader, _) => {
+                let (reader, name) = (reader.clone(), name.to_owned());
+                Box::new(move |part| unpickle(&reader, &name, part).map_err(&unreadable))
             }
             Content::Shards(shards) => {
-                let shard = shards.iter_mut().find(|shard| shard.shape(name).is_some());
-                return shard.expect("its shape was found").read_part(name, shape, part);
+                let shard = shards.iter().find(|shard| shard.shape(name).is_some());
+                return shard.expect("its shape was found").origin(name, shape);
             }
-        };
-        values.map_err(|cause| Error::invalid(&self.path, format!("`{name}` cannot be read ({cause})"), REFETCH))
+        })
     }
+}
+
+/// `part` of the elements that lie in `file` from `start` on.
+fn read_at(file: &Mutex<File>, start: u64, dtype: Dtype, part: Range<usize>) -> io::Result<Vec<f32>> {
+    let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+    file.seek(SeekFrom::Start(start + (part.start * dtype.bitsize() / 8) as u64))?;
+    convert(&mut *file, dtype, part.len())
+}
+
+/// `part` of the tensor `name`, all of whose bytes are read for it.
+fn unpickle(reader: &Mutex<PytorchReader>, name: &str, part: Range<usize>) -> io::Result<Vec<f32>> {
+    let reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+    let tensor = reader.get(name).expect("its shape was found");
+    let dtype = match tensor.dtype() {
+        pytorch_reader::DType::F64 => Dtype::F64,
+        pytorch_reader::DType::F32 => Dtype::F32,
+        pytorch_reader::DType::F16 => Dtype::F16,
+        pytorch_reader::DType::BF16 => Dtype::BF16,
+        _ => Dtype::I64,
+    };
+    let bytes = tensor.read()?;
+    convert(&mut bytes.get(part.start * dtype.bitsize() / 8..).unwrap_or_default(), dtype, part.len())
 }
 
 fn convert(from: &mut impl Read, dtype: Dtype, count: usize) -> io::Result<Vec<f32>> {
@@ -179,69 +200,8 @@ fn convert(from: &mut impl Read, dtype: Dtype, count: usize) -> io::Result<Vec<f
     Ok(values)
 }
 
-/// Writes `params` to a `.safetensors` file under their own names, in PyTorch's layouts, and syncs it to the disk.
-pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) -> Result<()> {
-    let mut end = 0;
-    let entries = params.clone().map(|param| {
-        let data_offsets = (end, end + param.elements() * size_of::<f32>());
-        end = data_offsets.1;
-        (param.name().to_owned(), TensorInfo { dtype: Dtype::F32, shape: file_shape(param), data_offsets })
-    });
-    // transformers refuses a file that does not say this.
-    let format = HashMap::from([("format".to_owned(), "pt".to_owned())]);
-    let header = Metadata::new(Some(format), entries.collect()).expect("the offsets follow from the shapes");
-    let mut header = serde_json::to_vec(&header).expect("a header is plain data");
-    header.resize(header.len().next_multiple_of(8), b' ');
-
-    let mut file = File::create(path).map_err(Error::io(path))?;
-    let mut write = |bytes: &[u8]| file.write_all(bytes).map_err(Error::io(path));
-    write(&(header.len() as u64).to_le_bytes())?;
-    write(&header)?;
-    for param in params {
-        for_each_piece(param, |values| write(bytemuck::cast_slice(values)))?;
-    }
-    disk::sync(&file).map_err(Error::io(path))
-}
-
-/// Shows `each` the elements of `param` in PyTorch's layout, a bounded piece at a time.
-pub(super) fn for_each_piece(param: &Param, mut each: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
-    for block in param.blocks() {
-        let value = param.block(block);
-        param.check()?;
-        for_each_piece_of(param, &value, &mut each)?;
-    }
-    Ok(())
-}
-
-/// The same for one block of `param`.
-fn for_each_piece_of(param: &Param, value: &Tensor<1>, mut each: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
-    let [count] = value.dims();
-    // Whole filters, so that each piece can be reordered alone.
-    let filter = if param.is_filters() { param.elements() / param.shape()[0] } else { 1 };
-    let piece = PIECE.next_multiple_of(filter);
-    for start in (0..count).step_by(piece) {
-        let range = start..count.min(start + piece);
-        let mut values = match ops::kernels(value) {
-            Kernels::Cpu => Host::of(value)[range].to_vec(),
-            Kernels::Gpu => ops::read(value.clone().slice(range))?,
-        };
-        if let (true, &[_, height, width, inputs]) = (param.is_filters(), param.shape()) {
-            transpose_each(&mut values, height * width, inputs);
-        }
-        each(&values)?;
-    }
-    Ok(())
-}
-
-fn file_shape(param: &Param) -> Vec<usize> {
-    match *param.shape() {
-        [outputs, height, width, inputs] if param.is_filters() => vec![outputs, inputs, height, width],
-        _ => param.shape().to_vec(),
-    }
-}
-
 /// Transposes each of the `rows` x `columns` matrices that follow one another in `values`.
-fn transpose_each(values: &mut [f32], rows: usize, columns: usize) {
+pub(super) fn transpose_each(values: &mut [f32], rows: usize, columns: usize) {
     let mut old = vec![0.0; rows * columns];
     for matrix in values.chunks_exact_mut(rows * columns).filter(|_| rows > 1 && columns > 1) {
         old.copy_from_slice(matrix);
@@ -258,7 +218,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{Init, Params, ops::testing::cases};
+    use crate::{
+        Init, Params,
+        ops::{self, testing::cases},
+        weights::save,
+    };
 
     fn saved(folder: &Path) -> (Param, PathBuf) {
         let (mut params, path) = (Params::default(), folder.join("model.safetensors"));

@@ -7,13 +7,18 @@ mod file;
 mod hub;
 #[cfg(feature = "text")]
 mod pickle;
+mod saving;
 mod source;
 
 pub(crate) use disk::save_json;
-pub use file::{WeightsFile, save};
+pub use file::WeightsFile;
 #[cfg(feature = "hub")]
 #[doc(hidden)]
 pub use hub::is_downloading;
+#[doc(hidden)]
+pub use saving::for_each_piece;
+pub use saving::save;
+pub(crate) use saving::save_under;
 pub use source::Source;
 #[cfg(feature = "text")]
 pub(crate) use {checkpoint::open_checkpoint, disk::save_bytes, pickle::save_pickle, source::read_limited};

@@ -8,7 +8,7 @@ use std::{
 
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use super::{disk, file::for_each_piece};
+use super::{disk, saving::for_each_piece};
 use crate::{Error, Param, Result};
 
 /// Writes `params`, which are not filters, under their own names, and syncs the file to the disk.

@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use lowburn_data::Bytes;
-use lowburn_models::{DeviceChoice, Precision};
+use lowburn_models::{DeviceChoice, Freeze, Precision};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::{OptimizerKind, Schedule, Settings, tasks::ValBy};
@@ -61,7 +61,7 @@ pub(super) struct TrainFlags {
     patience: Option<u64>,
     /// The update rule; SGD has momentum 0.9
     #[arg(long, value_parser = one_of::<OptimizerKind>(&["adamw", "sgd"]), ignore_case = true)]
-    optimizer: Option<OptimizerKind>,
+    pub(super) optimizer: Option<OptimizerKind>,
     /// The peak learning rate
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     lr: Option<f64>,
@@ -77,6 +77,12 @@ pub(super) struct TrainFlags {
     /// The largest norm of the whole gradient; 0 for no limit
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     clip: Option<f64>,
+    /// Train adapters of this rank on a transformer's linear layers, and freeze its own weights
+    #[arg(long, value_name = "RANK", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) lora: Option<u32>,
+    /// Leave the first stages as they are: a number of them, the name of the last, or all for everything but the head
+    #[arg(long, value_name = "STAGES")]
+    pub(super) freeze: Option<Freeze>,
     /// The root of all randomness
     #[arg(long, value_name = "N")]
     seed: Option<u64>,

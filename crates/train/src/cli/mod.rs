@@ -6,6 +6,7 @@ mod commands;
 mod compare;
 mod doctor;
 mod eval;
+mod export;
 pub(crate) mod flags;
 mod interrupt;
 mod layer;
@@ -28,7 +29,7 @@ use std::{
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, value_parser};
 use flags::RunFlags;
 use layer::Layer;
-use lowburn_models::{Hardware, weights::Source};
+use lowburn_models::{Hardware, onnx, weights::Source};
 
 use crate::{
     Error, Result,
@@ -42,11 +43,19 @@ struct Entry {
     own_flags: fn(Command) -> Command,
     recognises: fn(&serde_json::Value) -> bool,
     run: fn(Verb, Layer) -> Result<()>,
+    to_onnx: fn(&Source) -> Result<onnx::Model>,
 }
 
 const fn entry<T: Recipe>() -> Entry {
     let (command, run) = (request::command::<T>, commands::run::<T>);
-    Entry { name: T::NAME, command, own_flags: T::Options::augment_args, recognises: T::recognises, run }
+    Entry {
+        name: T::NAME,
+        command,
+        own_flags: T::Options::augment_args,
+        recognises: T::recognises,
+        run,
+        to_onnx: T::to_onnx,
+    }
 }
 
 const TASKS: &[Entry] = &[
@@ -168,6 +177,7 @@ fn command() -> Command {
         .subcommand(by_task("check", "Show what would be read, and what skipped and why").arg(json().global(true)))
         .subcommand(by_model("eval", "Score a model").args([json(), eval_out]).after_help(EVAL_EXAMPLES))
         .subcommand(by_model("predict", "Run a model on new data").args(predict_flags).after_help(PREDICT_EXAMPLES))
+        .subcommand(export::command())
         .subcommand(compare::command().arg(json()))
         .subcommand(doctor::command().arg(json()))
         .subcommand(completions.after_help(COMPLETIONS_EXAMPLES))
@@ -217,6 +227,7 @@ fn dispatch(matches: &ArgMatches) -> Result<()> {
         "check" => Verb::Check { json },
         "eval" => Verb::Eval { json },
         "predict" => Verb::Predict { top_k: matches.get_one::<u32>("top_k").map(|&count| count as usize) },
+        "export" => return export::run(matches),
         "compare" => return compare::run(matches, json),
         "doctor" => return doctor::run(matches, json),
         _ => {
@@ -243,7 +254,7 @@ fn task_of(model: &str) -> Result<&'static Entry> {
         None => source.json("config.json")?,
     };
     TASKS.iter().find(|task| (task.recognises)(&config)).ok_or_else(|| {
-        let remedy = "name a run folder, a timm ResNet or a sentence-transformers model";
+        let remedy = "name a run folder, an image model of timm or transformers, or a sentence-transformers model";
         lowburn_data::Error::invalid(model, "no task of this build supports the model in its config.json", remedy)
             .into()
     })

@@ -7,6 +7,7 @@ use std::{
 
 use clap::{Args, Command, FromArgMatches};
 use lowburn_data::{Error as FileError, Key};
+use lowburn_models::Freeze;
 
 use super::{
     Verb,
@@ -89,6 +90,13 @@ impl<T: Recipe> Request<T> {
         }
         // A rate from a file was chosen for that file's optimizer.
         let rate_is_inherited = !given.has("lr") || (typed.has("optimizer") && !typed.has("lr") && !resume);
+        if matches!(verb, Verb::Train | Verb::Plan { .. }) && !(resume && out.join(CONFIG).is_file()) {
+            let TrainFlags { model, optimizer, lora, freeze, .. } = parse(&given, &command)?;
+            if optimizer != Some(OptimizerKind::Sgd) {
+                let trains_little = lora.is_some() || freeze == Some(Freeze::All);
+                given = given.over(Layer::of(T::defaults_for(model.as_deref(), trains_little)?));
+            }
+        }
         let all = given.over_defaults(Layer::of(T::DEFAULTS));
         let (run, train): (RunFlags, TrainFlags) = (parse(&all, &command)?, parse(&all, &command)?);
         let settings = flags::settings(&run, &train);
@@ -108,6 +116,9 @@ impl<T: Recipe> Request<T> {
             resumed: (resume && out.join(CONFIG).is_file()).then(|| out.clone()),
             no_eval: train.no_eval,
             max_samples: run.max_samples,
+            lora: train.lora,
+            freeze: train.freeze,
+            batch_size: settings.batch_size,
             options: parse(&all, &command)?,
             split_key: Key::new(settings.seed).named("split"),
         };

@@ -14,16 +14,33 @@ use crate::tasks::note;
 /// Of the flags that all tasks share, those that `check` uses.
 const SHARED_WITH_CHECK: &[&str] = &["data", "val", "strict", "config"];
 /// The tasks' own flags that only `train` and `plan` use.
-const TRAINING_ONLY: &[&str] =
-    &["batch_norm", "no_augment", "dropout", "gaussians", "resnet_groups", "width", "blocks", "scale", "matryoshka"];
+const TRAINING_ONLY: &[&str] = &[
+    "batch_norm",
+    "no_augment",
+    "augment",
+    "label_smoothing",
+    "mixup",
+    "drop_path",
+    "layer_decay",
+    "ema",
+    "balance",
+    "dropout",
+    "gaussians",
+    "resnet_groups",
+    "width",
+    "blocks",
+    "scale",
+    "matryoshka",
+];
 /// More of the tasks' own flags that one command does not use.
 const UNUSED: &[(&str, &[&str])] = &[
     ("check", &["image_size", "max_tokens", "pooling", "scales", "query_prompt", "passage_prompt"]),
     ("eval", &["loss", "voxel_size"]),
-    ("predict", &["loss", "query_prompt", "passage_prompt", "voxel_size", "noise", "score_column"]),
+    ("predict", &["loss", "query_prompt", "passage_prompt", "voxel_size", "noise", "score_column", "label_separator"]),
 ];
 /// A flag, and another that leaves it with nothing to do.
 const OVERRULED: &[(&str, &str)] = &[
+    ("augment", "no_augment"),
     ("val", "no_eval"),
     ("val_scenes", "no_eval"),
     ("val_fraction", "no_eval"),

@@ -70,8 +70,12 @@ impl Backend {
 
     /// With a folder on a disk of 1 GB/s as the slower tier. Its space is checked once the plan is made.
     pub(crate) fn with_disk(self) -> Self {
-        let price = if self.gpu.is_some() { 4000.0 } else { 150.0 };
-        self.with_tier(TierTerms { price, is_disk: true, room: Bytes(u64::MAX) })
+        self.with_tier(TierTerms { price: self.disk_price(), is_disk: true, room: Bytes(u64::MAX) })
+    }
+
+    /// Moving a byte from a disk, in floating-point operations.
+    pub(super) fn disk_price(&self) -> f64 {
+        if self.gpu.is_some() { 4000.0 } else { 150.0 }
     }
 
     /// On a GPU, with `room` of the host's memory as the slower tier, at 2 GB/s.

@@ -58,6 +58,8 @@ pub struct Plan {
     pub host_bytes: Option<Bytes>,
     /// What is kept in the slower tier: the host's memory beside a GPU, or the disk with `--spill`.
     pub offloaded: Holdings,
+    /// The frozen weights that are in no memory, since each use reads them from the model's own file.
+    pub streamed_bytes: Bytes,
     /// With `--spill`, the disk space that the run takes.
     pub spill_bytes: Option<Bytes>,
     /// With `--spill`, a bound on the bytes that a step writes.
@@ -140,7 +142,7 @@ impl Plan {
             + allowance.bytes(outline.sample_bytes, outline.scratch_bytes)
             + outline.sample_bytes * batch_size;
         let moments = optimizer.map(Optimizer::moments_per_weight);
-        let costs = Costs::new(backend.kernels, backend.tier.map_or(0.0, |tier| tier.price));
+        let costs = Costs::new(backend.kernels, backend.tier.map_or(backend.disk_price(), |tier| tier.price));
         let search = Search { task, outline: &outline, moments, batch_size, data, budget, backend, costs };
         Self::from_search(&search, allowance)
     }
@@ -163,6 +165,7 @@ impl Plan {
             breakdown,
             host_bytes: search.host_bytes(&best, &schedule.worst, if spills { Bytes(0) } else { offloaded.total() }),
             offloaded,
+            streamed_bytes: best.placed.streamed,
             spill_bytes: spills.then(|| offloaded.total()),
             spill_written_bytes: spills.then(|| search.written(&best, &schedule)),
             minimum_with_spill_bytes: None,

@@ -16,6 +16,8 @@ pub(crate) struct Placement {
     /// For the weight itself and its gradient.
     pub(crate) weights: usize,
     pub(crate) moments: usize,
+    /// Whether there is no slower tier, so that only frozen weights can be away: in the model's own file.
+    pub(crate) only_frozen: bool,
 }
 
 /// Bytes of each kind, on the device or in the slower tier.
@@ -39,6 +41,8 @@ pub(super) struct Placed {
     /// Its activations are the room that loading, updating and saving take between steps.
     pub(super) on_device: Holdings,
     pub(super) away: Holdings,
+    /// The frozen weights that each use reads from the model's file.
+    pub(super) streamed: Bytes,
     /// The largest parameter on the device.
     pub(super) largest: Bytes,
     /// The largest block that is away. The host holds one while it is read ahead.
@@ -46,12 +50,12 @@ pub(super) struct Placed {
 }
 
 impl Placement {
-    pub(crate) const ON_DEVICE: Self = Self { weights: NONE, moments: NONE };
+    pub(crate) const ON_DEVICE: Self = Self { weights: NONE, moments: NONE, only_frozen: false };
 
     /// The choices for the weights: none away, the large embedding tables, or all that are worth it.
     pub(super) fn weight_limits(params: &Params) -> Vec<usize> {
         let count =
-            |limit: &usize| params.iter().filter(|param| param.is_weight() && param.elements() >= *limit).count();
+            |limit: &usize| params.iter().filter(|param| param.can_be_away() && param.elements() >= *limit).count();
         let mut limits = vec![NONE, BLOCK + 1, SMALLEST];
         limits.dedup_by_key(|limit| count(limit));
         limits
@@ -63,11 +67,21 @@ impl Placement {
         sizes.retain(|size| (SMALLEST..weights).contains(size));
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         sizes.dedup();
-        [weights].into_iter().chain(sizes).map(|moments| Self { weights, moments }).collect()
+        [weights].into_iter().chain(sizes).map(|moments| Self { weights, moments, only_frozen: false }).collect()
+    }
+
+    /// The choices without a slower tier.
+    pub(super) fn of_frozen(params: &Params) -> Vec<Self> {
+        let limits = Self::weight_limits(params).into_iter().take(if params.iter().any(Param::is_frozen) {
+            usize::MAX
+        } else {
+            1
+        });
+        limits.map(|weights| Self { weights, only_frozen: weights != NONE, ..Self::ON_DEVICE }).collect()
     }
 
     pub(crate) fn holds_away(&self, param: &Param) -> bool {
-        param.is_weight() && param.elements() >= self.weights
+        param.can_be_away() && param.elements() >= self.weights && (param.is_frozen() || !self.only_frozen)
     }
 
     /// `moments` is the optimizer's tensors for each weight, or `None` for forward passes alone.
@@ -76,17 +90,25 @@ impl Placement {
             placement: self,
             on_device: Holdings::default(),
             away: Holdings::default(),
+            streamed: Bytes(0),
             largest: Bytes(0),
             ahead: Bytes(0),
         };
         for param in params.iter() {
             let (bytes, footprint) = (bytes(param.elements()), backend.footprint(bytes(param.elements())));
+            if param.is_frozen() && self.holds_away(param) {
+                placed.streamed = placed.streamed + bytes;
+                // A block, its stored form, and the same with an adapter merged in.
+                placed.on_device.activations = placed.on_device.activations.max(block(param) * 3);
+                continue;
+            }
             let (holdings, size) = match self.holds_away(param) {
                 true => (&mut placed.away, bytes),
                 false => (&mut placed.on_device, footprint),
             };
+            let changes = param.is_weight() || param.is_state();
             holdings.weights = holdings.weights + size;
-            holdings.gradients = holdings.gradients + size * usize::from(moments.is_some());
+            holdings.gradients = holdings.gradients + size * usize::from(moments.is_some() && changes);
             let moments = moments.filter(|_| param.is_weight());
             match param.elements() >= self.moments {
                 true => placed.away.optimizer = placed.away.optimizer + bytes * moments.unwrap_or(0),
@@ -105,6 +127,9 @@ impl Placement {
     fn visiting(&self, param: &Param, moments: Option<usize>) -> Bytes {
         let block = block(param);
         match (self.holds_away(param), moments) {
+            // A moving average, the weight and their two shares; or a frozen weight with its adapter merged in.
+            (true, _) if !param.is_weight() => block * 4,
+            (false, _) if !param.is_weight() && !param.is_state() => bytes(param.elements()) * 3,
             (true, moments) => block * (2 + moments.unwrap_or(0)),
             // Moments of several blocks are put together one block at a time.
             (false, Some(moments)) if param.elements() >= self.moments => bytes(param.elements()) * moments + block,

@@ -78,6 +78,11 @@ impl Candidate {
     fn away(&self) -> u64 {
         self.placed.away.total().0.saturating_add(self.route.parked)
     }
+
+    /// All that is not on the device.
+    fn absent(&self) -> u64 {
+        self.away().saturating_add(self.placed.streamed.0)
+    }
 }
 
 impl<T: Task> Search<'_, T> {
@@ -87,7 +92,7 @@ impl<T: Task> Search<'_, T> {
         for placements in self.placements() {
             self.add_candidates(&placements, least_time, &mut candidates);
         }
-        let leanest = candidates.iter().min_by_key(|candidate| (candidate.total, candidate.away()));
+        let leanest = candidates.iter().min_by_key(|candidate| (candidate.total, candidate.absent()));
         Found { chosen: self.choose(&candidates), leanest: *leanest.expect("a task has stages"), least_time }
     }
 
@@ -126,7 +131,8 @@ impl<T: Task> Search<'_, T> {
         let is_traced = self.worst_costs(1, Placement::ON_DEVICE).iter().all(|cost| cost.traced.is_some());
         let groups = match (self.backend.placement, self.backend.tier) {
             (Some(placement), _) => vec![vec![placement]],
-            (None, None) => vec![vec![Placement::ON_DEVICE]],
+            (None, None) if !is_traced => vec![vec![Placement::ON_DEVICE]],
+            (None, None) => Placement::of_frozen(params).into_iter().map(|placement| vec![placement]).collect(),
             (None, Some(_)) => {
                 // A cost that is stated by hand does not say which weights its stage fetches.
                 let limits = Placement::weight_limits(params).into_iter().take(if is_traced { usize::MAX } else { 1 });
@@ -230,7 +236,7 @@ impl<T: Task> Search<'_, T> {
         let fastest = self.fastest(candidates)?;
         let fitting = || candidates.iter().filter(|candidate| candidate.total <= self.budget);
         let as_fast = fitting().filter(|candidate| candidate.time <= fastest * AS_FAST);
-        let chosen = as_fast.min_by_key(|candidate| (candidate.away(), candidate.total))?;
+        let chosen = as_fast.min_by_key(|candidate| (candidate.absent(), candidate.total))?;
         // The same without its recomputation is worth the memory where there is room.
         let is_alike = |other: &&Candidate| {
             (other.route.micro_batch, other.placed.placement) == (chosen.route.micro_batch, chosen.placed.placement)

@@ -23,6 +23,13 @@ impl fmt::Display for Plan {
             writeln!(f, "  {:<12}{host:>10}  outside the budget", "host")?;
         }
         self.write_offloaded(f)?;
+        if self.streamed_bytes.0 > 0 {
+            writeln!(
+                f,
+                "  {:<12}{:>10}  of frozen weights, read from the model's file at each use",
+                "streamed", self.streamed_bytes
+            )?;
+        }
         match self.batch_size.div_ceil(self.micro_batch) {
             1 => writeln!(f, "  batch       {} at once", self.batch_size)?,
             slices if self.schedule.sweeps.is_some() => writeln!(

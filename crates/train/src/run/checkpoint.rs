@@ -41,7 +41,7 @@ impl Checkpoints {
         others.map(|step| self.folder(step)).try_for_each(|folder| discard(&folder))?;
         replace_folder(&self.folder(state.step), |folder| {
             for (name, params) in TENSORS.iter().zip([weights, optimizer]) {
-                weights::save(&folder.join(name), params.iter())?;
+                weights::save(&folder.join(name), params.iter().filter(|param| !param.is_frozen()))?;
             }
             write_json(&folder.join(STATE), state)?;
             write_json(&folder.join(CHECKSUMS), &checksums::of_folder(folder).map_err(FileError::io(folder))?)?;
@@ -70,7 +70,8 @@ impl Checkpoints {
             let state = read_versioned(&folder.join(STATE))?;
             for (name, params) in TENSORS.iter().zip([weights, optimizer]) {
                 let mut file = WeightsFile::open(&folder.join(name))?;
-                params.iter().try_for_each(|param| file.load(param.name(), param, device))?;
+                let mut stored = params.iter().filter(|param| !param.is_frozen());
+                stored.try_for_each(|param| file.load(param.name(), param, device))?;
             }
             return Ok(Some(state));
         }

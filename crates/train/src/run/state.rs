@@ -29,6 +29,9 @@ pub(crate) struct State {
     pub(crate) last: Option<Scores>,
     pub(crate) best: Option<Best>,
     pub(crate) logs: Marks,
+    /// A checksum of the frozen weights, which a checkpoint leaves in the model that the run began with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) frozen: Option<u32>,
 }
 
 /// The model in `model/`.
@@ -48,6 +51,10 @@ impl Best {
 }
 
 impl State {
+    pub(crate) fn with_frozen(self, frozen: Option<u32>) -> Self {
+        Self { frozen, ..self }
+    }
+
     pub(crate) fn new(steps: u64) -> Self {
         Self { format_version: FORMAT_VERSION, steps, ..Self::default() }
     }

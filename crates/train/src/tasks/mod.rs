@@ -13,6 +13,7 @@ mod sheet;
 mod split;
 #[cfg(feature = "text")]
 pub(crate) mod text;
+mod tuning;
 
 use std::{
     cell::Cell,
@@ -20,7 +21,7 @@ use std::{
 };
 
 use lowburn_data::{Key, Skipped};
-use lowburn_models::weights::Source;
+use lowburn_models::{Freeze, onnx, weights::Source};
 pub(crate) use output::{Destination, Output, Wanted};
 pub(crate) use savings::{Change, Saving};
 use serde::Serialize;
@@ -51,6 +52,18 @@ pub(crate) trait Recipe: Task + Send + Sized {
 
     /// The task's own flags: switches, and `Option`s that [`Recipe::open`] fills in for `config.toml`.
     type Options: clap::Args + Serialize + Send + Sync;
+
+    /// Where AdamW's settings differ from [`Recipe::DEFAULTS`] for the `model` that the user named, if any. A job
+    /// `trains_little` if that is only adapters or a head.
+    fn defaults_for(_model: Option<&str>, _trains_little: bool) -> Result<Defaults> {
+        Ok(&[])
+    }
+
+    /// The model of `source` as ONNX.
+    fn to_onnx(source: &Source) -> Result<onnx::Model> {
+        let (cause, remedy) = (format!("{} models have no ONNX form", Self::NAME), "name an image or a text model");
+        Err(lowburn_data::Error::invalid(source.name(), cause, remedy).into())
+    }
 
     /// Writes the built-in example's data into the empty `folder`, which then serves as `--data`.
     fn generate(folder: &Path) -> Result<()>;
@@ -113,6 +126,12 @@ pub(crate) struct Job<O> {
     pub(crate) no_eval: bool,
     /// The most samples to train on, and to score or predict.
     pub(crate) max_samples: Option<u32>,
+    pub(crate) lora: Option<u32>,
+    #[serde(serialize_with = "tuning::as_typed")]
+    pub(crate) freeze: Option<Freeze>,
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "image"), allow(dead_code))]
+    pub(crate) batch_size: usize,
     #[serde(flatten)]
     pub(crate) options: O,
     /// The key for choosing samples by their position.

@@ -24,6 +24,12 @@ impl Saving {
         Self { changes, price }
     }
 
+    /// Training less of the model: only adapters, or not these first `stages`. Neither is offered twice.
+    pub(crate) fn of_tuning<O>(job: &super::Job<O>, stages: &str, price: &'static str) -> [Self; 2] {
+        let lora = Self::new("lora", job.lora.is_none().then_some(8), "small adapters train in place of the weights");
+        [lora, Self::new("freeze", job.freeze.is_none().then_some(stages), price)]
+    }
+
     /// `scratch` in place of random weights, or `pretrained` in place of a model from the hub. A model in a folder is
     /// the user's own, and nothing stands in for it.
     pub(crate) fn smaller_model(model: &str, scratch: &str, pretrained: &str, price: &'static str) -> Self {

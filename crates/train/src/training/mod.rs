@@ -1,5 +1,6 @@
 //! The training loop.
 
+mod frozen;
 mod reading;
 mod scoring;
 
@@ -87,13 +88,17 @@ impl<'a, T: Task> Run<'a, T> {
         plan.house(task.params(), &optimizer.state, device);
         system::settle();
         trainer.reserve(&plan);
+        let frozen = frozen::load(task, settings.seed, device)?;
         let saved = folder.checkpoints().load(task.params(), &optimizer.state, device, console)?;
+        frozen::check(saved.as_ref(), frozen, folder.path())?;
         let state = match saved.clone() {
             Some(state) => state.resumed(steps, console)?,
             None => {
-                task.load(settings.seed, device)?;
+                if frozen.is_none() {
+                    task.load(settings.seed, device)?;
+                }
                 optimizer.state.initialise(0, device);
-                State::new(steps)
+                State::new(steps).with_frozen(frozen)
             }
         };
         trainer.hardware.finish()?;

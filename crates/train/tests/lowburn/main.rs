@@ -38,6 +38,8 @@ mod validation;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod evaluations;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod export;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod manual;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod predictions;

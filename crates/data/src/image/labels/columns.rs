@@ -1,5 +1,7 @@
 //! Which columns of a label file give the class and the split, and what their cells say.
 
+use std::borrow::Cow;
+
 use unicode_normalization::UnicodeNormalization;
 
 use super::file_column::{name_and_rest, numbers_rows};
@@ -42,6 +44,8 @@ pub(super) struct Columns {
     pub(super) file: usize,
     pub(super) labels: Labels,
     pub(super) splits: Option<Splits>,
+    /// Whether a picture may have several classes.
+    takes_several: bool,
 }
 
 impl Columns {
@@ -65,21 +69,28 @@ impl Columns {
             (Some(several @ [_, _, ..]), _) => Labels::OneHot(class_names(table, several)),
             (_, Some(column)) => Labels::Column(column),
             _ if has_rest => Labels::AfterName,
-            _ => Labels::among(table, &spare),
+            _ => Labels::among(table, &spare, options.multi_label),
         };
-        Ok(Self { file, labels, splits })
+        Ok(Self { file, labels, splits, takes_several: options.multi_label })
     }
 
-    /// The text that names a row's class, which is empty where none does; or why the row cannot be used.
-    pub(super) fn label<'a>(&'a self, table: &Table, cells: &'a [String]) -> Result<&'a str, String> {
-        let several = |classes: &[&str]| format!("it has several labels ({}), and a picture takes one", quote(classes));
+    /// The text that names a row's class, which is empty where none does; or why the row cannot be used. A list of
+    /// classes has a line for each.
+    pub(super) fn label<'a>(&'a self, table: &Table, cells: &'a [String]) -> Result<Cow<'a, str>, String> {
+        let listed = |classes: Vec<&'a str>| match classes[..] {
+            _ if self.takes_several => Ok((classes.join("\n") + "\n").into()),
+            [] => Ok("".into()),
+            [only] => Ok(only.into()),
+            _ => Err(format!(
+                "it has several labels ({}), and a picture takes one without --multi-label",
+                quote(&classes)
+            )),
+        };
         match &self.labels {
-            &Labels::Column(column) if table.is_nested(column) && cells[column].contains('\n') => {
-                Err(several(&cells[column].lines().collect::<Vec<_>>()))
-            }
-            &Labels::Column(column) => Ok(&cells[column]),
-            Labels::AfterName => Ok(name_and_rest(&cells[self.file], cells.len()).1),
-            Labels::Unclear => Ok(""),
+            &Labels::Column(column) if table.is_nested(column) => listed(cells[column].lines().collect()),
+            &Labels::Column(column) => Ok(cells[column].as_str().into()),
+            Labels::AfterName => Ok(name_and_rest(&cells[self.file], cells.len()).1.into()),
+            Labels::Unclear => Ok("".into()),
             Labels::OneHot(classes) => {
                 if let Some((at, class)) =
                     classes.iter().find(|(at, _)| !cells[*at].is_empty() && truth(&cells[*at]).is_none())
@@ -88,11 +99,7 @@ impl Columns {
                 }
                 let marked =
                     classes.iter().filter(|(at, class)| truth(&cells[*at]) == Some(true) && class != UNLABELLED);
-                match marked.map(|(_, class)| class.as_str()).collect::<Vec<_>>()[..] {
-                    [] => Ok(""),
-                    [only] => Ok(only),
-                    ref classes => Err(several(classes)),
-                }
+                listed(marked.map(|(_, class)| class.as_str()).collect())
             }
         }
     }
@@ -146,7 +153,7 @@ impl Columns {
 
 impl Labels {
     /// Where no column is headed as the label, and these are left.
-    fn among(table: &Table, spare: &[usize]) -> Self {
+    fn among(table: &Table, spare: &[usize], takes_several: bool) -> Self {
         let is_text = |&column: &usize| table.sample(column).any(|cell| table::number(cell).is_none());
         let (texts, numbers): (Vec<usize>, Vec<usize>) = spare.iter().partition(|column| is_text(column));
         // The numbers may count the rows, or be the corners of a box as in Tiny ImageNet's list.
@@ -154,7 +161,7 @@ impl Labels {
         match (spare, &texts[..]) {
             (&[only], _) => Self::Column(only),
             (_, &[only]) if !table.has_header() && are_no_labels => Self::Column(only),
-            _ if table.has_header() && are_one_hot(table, spare) => {
+            _ if table.has_header() && are_binary(table, spare) && (takes_several || are_one_hot(table, spare)) => {
                 Self::OneHot(class_names(table, &with_unmarked(table, spare)))
             }
             _ => Self::Unclear,
@@ -225,10 +232,14 @@ fn are_truths(table: &Table, column: usize) -> bool {
 fn are_one_hot(table: &Table, columns: &[usize]) -> bool {
     let marks = |cells: &[String]| columns.iter().filter(|&&column| truth(&cells[column]) == Some(true)).count();
     let single = table.sample_rows().filter(|cells| marks(cells) == 1).count();
+    4 * single >= 3 * table.sample_rows().count()
+}
+
+fn are_binary(table: &Table, columns: &[usize]) -> bool {
     // A stray cell, or a row of totals, costs only its own row.
     let is_binary =
         |&column: &usize| 4 * table.sample(column).filter_map(truth).count() >= 3 * table.sample(column).count();
-    columns.len() > 1 && columns.iter().all(is_binary) && 4 * single >= 3 * table.sample_rows().count()
+    columns.len() > 1 && columns.iter().all(is_binary)
 }
 
 /// Where the zeros are left out, a class may have no mark in the first rows. Its column is added to the `marked` ones.

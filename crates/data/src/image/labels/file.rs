@@ -1,6 +1,6 @@
 //! Opens a label file: finds its header, its columns and its pictures.
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path};
 
 use super::{
     columns::{Columns, Labels, SPLIT_COLUMNS, SPLIT_FLAGS},
@@ -99,7 +99,7 @@ impl<'a> LabelFile<'a> {
     }
 
     /// The labels of the first rows.
-    pub(in crate::image) fn first_labels(&self) -> impl Iterator<Item = &str> {
+    pub(in crate::image) fn first_labels(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let labels = self.table.sample_rows().filter_map(|cells| self.columns.label(&self.table, cells).ok());
         labels.filter(|label| !label.is_empty())
     }

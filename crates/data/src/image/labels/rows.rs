@@ -29,7 +29,8 @@ pub(in crate::image) fn read(mut file: LabelFile, index: &mut Builder) -> Result
         table.describe(),
         file.columns.describe(table, index.is_labelled())
     ));
-    let blanks = Blanks::among(file.first_labels(), file.search.options.exact_labels);
+    let first_labels: Vec<_> = file.first_labels().collect();
+    let blanks = Blanks::among(first_labels.iter().map(AsRef::as_ref), file.search.options.exact_labels);
     let mut rows = Rows { file, index, blanks, is_at_top: true, searched: 0, first_searched: None };
     while let Some(row) = rows.file.table.next().transpose()? {
         match &row.cells {
@@ -82,7 +83,10 @@ impl Rows<'_, '_> {
                 return Ok(());
             }
         };
-        let class = match label.and_then(|label| self.blanks.class_in(label)) {
+        let class_in = |label| {
+            self.blanks.class_in(label).or_else(|reason| search.options.multi_label.then_some("").ok_or(reason))
+        };
+        let class = match label.as_deref().map_err(String::clone).and_then(class_in) {
             Err(reason) if self.index.is_labelled() => {
                 self.index.leave_out(folder.join(file_name).display(), reason);
                 return Ok(());

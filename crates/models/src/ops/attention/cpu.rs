@@ -184,6 +184,9 @@ impl Head<'_> {
 
     #[inline(always)]
     fn drop_out(&self, block: &Block, rows: &mut [f32]) {
+        if self.attention.mask.threshold == 0 {
+            return;
+        }
         let first_column = self.index * HEAD_COLUMNS;
         for (query, row) in block.queries.clone().zip(rows.chunks_exact_mut(block.pitch)) {
             let factor = self.attention.mask.row(self.first + query);

@@ -41,6 +41,17 @@ impl Attention {
         })
     }
 
+    /// The same from one matrix that has the queries, the keys and the values side by side.
+    pub(crate) fn forward_joined(self, joined: Tensor<2>, pass: Pass) -> Tensor<2> {
+        let mut node = Node::new(pass);
+        let joined = node.input(joined);
+        let width = joined.dims()[1] / 3;
+        let inputs = [0, 1, 2].map(|part| joined.clone().narrow(1, part * width, width));
+        node.output(self.apply(&inputs), move |gradient| {
+            Tensor::cat(self.backward(inputs, gradient).0.into(), 1).into()
+        })
+    }
+
     fn apply(&self, inputs: &[Tensor<2>; 3]) -> Tensor<2> {
         kernel!(inputs[0], attend(self, inputs.clone()))
     }
@@ -53,7 +64,7 @@ impl Attention {
 
 /// Distances below 8 have a bucket each; from there two buckets share each doubling. Later keys use the second half.
 #[inline(always)]
-fn bucket(query: usize, key: usize) -> usize {
+pub(crate) fn bucket(query: usize, key: usize) -> usize {
     let distance = query.abs_diff(key);
     let rank = if distance < 8 { distance } else { (2 + (distance * distance).ilog2() as usize).min(BUCKETS / 2 - 1) };
     if key > query { rank + BUCKETS / 2 } else { rank }

@@ -139,7 +139,18 @@ impl Patches {
     fn slice(&self, rows: &Range<usize>) -> SliceLaunch {
         let ([_, height, width, channels], [_, down, across, _]) = (self.input, self.window.output(self.input, 1));
         let Window { size, stride } = self.window;
-        SliceLaunch::new(height, width, channels, down, across, size, stride, rows.start, rows.end)
+        SliceLaunch::new(
+            height,
+            width,
+            channels,
+            down,
+            across,
+            size,
+            stride,
+            self.window.padding(),
+            rows.start,
+            rows.end,
+        )
     }
 }
 
@@ -157,6 +168,7 @@ struct Slice {
     across: usize,
     size: usize,
     stride: usize,
+    padding: usize,
     first: usize,
     end: usize,
 }
@@ -167,7 +179,7 @@ fn gather(x: &[f32], scale: &[f32], shift: &[f32], patches: &mut [f32], slice: &
     let (row, c) = (ABSOLUTE_POS / slice.channels, ABSOLUTE_POS % slice.channels);
     let pixel = slice.first + row;
     if pixel < slice.end {
-        let (line, padding) = (pixel / slice.across, slice.size / 2);
+        let (line, padding) = (pixel / slice.across, slice.padding);
         let (image, top, left) =
             (line / slice.down, line % slice.down * slice.stride, pixel % slice.across * slice.stride);
         let mut at = row * slice.size * slice.size * slice.channels + c;
@@ -198,7 +210,7 @@ fn gather(x: &[f32], scale: &[f32], shift: &[f32], patches: &mut [f32], slice: &
 fn spread(patches: &[f32], out: &mut [f32], slice: &Slice, from: usize, to: usize) {
     let at = from + ABSOLUTE_POS;
     if at < to {
-        let (place, c, padding) = (at / slice.channels, at % slice.channels, slice.size / 2);
+        let (place, c, padding) = (at / slice.channels, at % slice.channels, slice.padding);
         let line = place / slice.width;
         let (image, down, across) = (line / slice.height, line % slice.height + padding, place % slice.width + padding);
         let mut sum = 0.0f32;

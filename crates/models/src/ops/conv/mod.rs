@@ -6,6 +6,7 @@
 mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod grouped;
 mod winograd;
 
 use burn::tensor::Tensor;
@@ -13,7 +14,7 @@ use burn::tensor::Tensor;
 use super::{Node, dispatch, maps::Maps, norm::Norm};
 use crate::{Bundle, Init, Param, Params, Pass};
 
-/// A square filter that is padded by half its size.
+/// A square filter that is padded by half its size, unless it cuts the input into patches that do not overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
     pub(crate) size: usize,
@@ -22,7 +23,7 @@ pub(crate) struct Window {
 
 impl Window {
     pub(crate) fn padding(self) -> usize {
-        self.size / 2
+        if self.size == self.stride { 0 } else { self.size / 2 }
     }
 
     /// The output's dimensions for an input of `dims`.
@@ -37,6 +38,8 @@ impl Window {
 pub(crate) struct Conv {
     pub(crate) filters: Param,
     pub(crate) window: Window,
+    /// The channels are cut into this many groups, which do not mix. It has as many inputs as outputs then.
+    pub(crate) groups: usize,
 }
 
 impl Conv {
@@ -48,11 +51,24 @@ impl Conv {
         window: Window,
         init: Init,
     ) -> Self {
-        let shape = [outputs, window.size, window.size, inputs];
-        Self { filters: params.filters(format!("{name}.weight"), shape, init), window }
+        Self::grouped(params, name, [inputs, outputs], (window, 1), init)
+    }
+
+    pub(crate) fn grouped(
+        params: &mut Params,
+        name: &str,
+        [inputs, outputs]: [usize; 2],
+        (window, groups): (Window, usize),
+        init: Init,
+    ) -> Self {
+        let shape = [outputs, window.size, window.size, inputs / groups];
+        Self { filters: params.filters(format!("{name}.weight"), shape, init), window, groups }
     }
 
     pub(crate) fn forward(&self, x: impl Into<Maps>, pass: Pass) -> Tensor<4> {
+        if self.groups > 1 {
+            return grouped::forward(self, x.into(), pass);
+        }
         let mut node = Node::new(pass);
         let (output, _, backward) = self.start(&mut node, x.into());
         node.output(output, move |gradient| backward(gradient, None))
@@ -75,7 +91,7 @@ impl Conv {
         assert!(x.norm.as_ref().is_none_or(|norm| norm.rectifies), "a convolution reads a norm through a ReLU");
         let x = Maps { values: node.input(x.values), ..x };
         let output = forward(x.values.clone(), x.norm.as_ref(), self.filters.value(), self.window);
-        let (Self { filters, window }, is_tracked) = (self.clone(), node.has_tracked_input());
+        let (Self { filters, window, .. }, is_tracked) = (self.clone(), node.has_tracked_input());
         let (values, norm) = (x.values.clone(), x.norm.clone());
         let backward = move |gradient: Tensor<4>, onto| {
             let dims = values.dims();
@@ -230,6 +246,7 @@ mod tests {
         check([3, 21, 18, 3], 64, Window { size: 7, stride: 2 }, false, device);
         check([2, 7, 8, 64], 64, Window { size: 3, stride: 1 }, true, device);
         check([2, 7, 8, 64], 128, Window { size: 1, stride: 2 }, true, device);
+        check([2, 9, 11, 5], 12, Window { size: 4, stride: 4 }, false, device);
     }
 
     proptest! {

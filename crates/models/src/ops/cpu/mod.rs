@@ -4,7 +4,6 @@
 //! which thread ran what.
 
 pub(crate) mod gemm;
-#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) mod row;
 pub(crate) mod simd;
 

@@ -59,19 +59,27 @@ impl Job {
         let mut of_bias = Vec::new();
         for (index, elements) in self.projection.weight.blocks().into_iter().enumerate() {
             let block = self.block(elements.clone());
-            self.projection.weight.accumulate_block(elements, |sum| {
-                let mut of_weight = sum.reshape(block.weight.dims());
-                let mut of_words = block.bias.zeros_like();
+            let mut of_words = block.bias.zeros_like();
+            // A frozen vocabulary has no gradient of its own to add to.
+            let mut go_back = |mut of_weight: Option<Tensor<2>>| {
                 for (tokens, of_x) in self.chunks().zip(&mut of_x) {
                     let share = shares.clone().slice([tokens.clone(), index..index + 1]);
                     let gradient = self.piece(&block, tokens.clone()).gradient(share, factor.clone());
-                    of_weight = product(gradient.clone().transpose(), self.rows(tokens), Onto::Sum(of_weight));
-                    of_words = add_column_sums(gradient.clone(), of_words);
+                    let add = |sum| product(gradient.clone().transpose(), self.rows(tokens), Onto::Sum(sum));
+                    of_weight = of_weight.map(add);
+                    of_words = add_column_sums(gradient.clone(), of_words.clone());
                     *of_x = Onto::Sum(product(gradient, block.weight.clone(), std::mem::replace(of_x, Onto::Zero)));
                 }
-                of_bias.push(of_words);
-                of_weight.flatten(0, 1)
-            });
+                of_weight
+            };
+            if self.projection.weight.is_weight() {
+                self.projection.weight.accumulate_block(elements, |sum| {
+                    go_back(Some(sum.reshape(block.weight.dims()))).expect("it was given").flatten(0, 1)
+                });
+            } else {
+                go_back(None);
+            }
+            of_bias.push(of_words);
         }
         self.projection.bias.add_gradient(Tensor::cat(of_bias, 0));
         let sums = of_x.into_iter().filter_map(|onto| if let Onto::Sum(sum) = onto { Some(sum) } else { None });

@@ -21,7 +21,6 @@ const SERIES: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1,
 const PEAK: f32 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
 /// The backward pass keeps `x`.
-#[cfg_attr(not(feature = "text"), allow(dead_code))]
 pub(crate) fn gelu(x: Tensor<2>, pass: Pass) -> Tensor<2> {
     let mut node = Node::new(pass);
     let x = node.input(x);

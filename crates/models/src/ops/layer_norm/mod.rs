@@ -14,7 +14,7 @@ use crate::{Bundle, Init, Param, Params, Pass};
 pub(crate) struct LayerNorm {
     pub(crate) weight: Param,
     pub(crate) bias: Param,
-    epsilon: f32,
+    pub(crate) epsilon: f32,
 }
 
 /// What the backward pass needs. It takes the place of the input.

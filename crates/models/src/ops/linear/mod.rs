@@ -35,6 +35,15 @@ impl Linear {
         }
     }
 
+    /// The same for a layer that files hold as a 1 x 1 convolution.
+    pub(crate) fn pointwise(params: &mut Params, name: &str, [inputs, outputs]: [usize; 2], init: Init) -> Self {
+        let (shape, stored) = ([outputs, inputs], [outputs, inputs, 1, 1]);
+        Self {
+            weight: params.weight_stored_as(format!("{name}.weight"), &shape, &stored, init),
+            bias: params.weight(format!("{name}.bias"), &[outputs], Init::Constant(0.0)),
+        }
+    }
+
     /// `[rows, inputs]` to `[rows, outputs]`. The backward pass keeps `x` and nothing else.
     pub fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
         let mut node = Node::new(pass);
@@ -63,24 +72,42 @@ impl Linear {
         let (x, layer) = (node.input(x), self.clone());
         let output = self.apply(&apply_gelu(&x));
         node.output(output, move |gradient| {
-            layer.learn(apply_gelu(&x), &gradient);
+            if layer.weight.is_weight() || layer.weight.adapter().is_some() {
+                layer.learn(apply_gelu(&x), &gradient);
+            }
             gelu_gradient(x, layer.input_gradient(gradient, Onto::Zero)).into()
         })
     }
 
     pub(super) fn apply(&self, x: &Tensor<2>) -> Tensor<2> {
-        product(x.clone(), self.weight.value::<2>().transpose(), Onto::Bias(self.bias.value()))
+        product(x.clone(), self.weight.merged().transpose(), Onto::Bias(self.bias.value()))
     }
 
     /// Adds to the parameters' gradients.
     pub(super) fn learn(&self, x: Tensor<2>, gradient: &Tensor<2>) {
+        if let Some([down, up]) = self.weight.adapter() {
+            let lowered = product(x.clone(), down.value::<2>().transpose(), Onto::Zero);
+            up.accumulate(|sum| product(gradient.clone().transpose(), lowered, Onto::Sum(sum)));
+            let of_lowered = product(gradient.clone(), up.value(), Onto::Zero);
+            down.accumulate(|sum| product(of_lowered.transpose(), x.clone(), Onto::Sum(sum)));
+        }
         self.weight.accumulate(|sum| product(gradient.clone().transpose(), x, Onto::Sum(sum)));
         self.bias.accumulate(|sum| add_column_sums(gradient.clone(), sum));
     }
 
     pub(super) fn input_gradient(&self, gradient: Tensor<2>, onto: Onto) -> Tensor<2> {
-        product(gradient, self.weight.value(), onto)
+        product(gradient, self.weight.merged(), onto)
     }
+}
+
+/// Adds `bias` to each row of `x`, along its last side.
+pub(crate) fn add_bias<const D: usize>(x: Tensor<D>, bias: &Param, pass: Pass) -> Tensor<D> {
+    let (mut node, bias) = (Node::new(pass), bias.clone());
+    let output = node.input(x) + bias.value::<1>().unsqueeze();
+    node.output(output, move |gradient| {
+        bias.accumulate(|sum| add_column_sums(gradient.clone().reshape([-1, bias.elements() as i64]), sum));
+        gradient.into()
+    })
 }
 
 /// What a product is added to.
@@ -146,7 +173,11 @@ mod tests {
     use super::*;
     use crate::ops::testing::{assert_close, on_each_device, random};
 
-    on_each_device!(products_of_views_match_the_reference, a_layer_has_the_gradients_of_plain_burn);
+    on_each_device!(
+        products_of_views_match_the_reference,
+        a_layer_has_the_gradients_of_plain_burn,
+        an_adapter_has_the_gradients_of_its_two_products
+    );
 
     fn products_of_views_match_the_reference(device: &Device) {
         let a = random(1, [70, 45], device).slice(s![3..40, 2..]).transpose();
@@ -155,6 +186,26 @@ mod tests {
             let expected = reference::product(a.clone(), b.clone(), onto.clone());
             assert_close(product(a.clone(), b.clone(), onto), expected, 1e-5);
         }
+    }
+
+    fn an_adapter_has_the_gradients_of_its_two_products(device: &Device) {
+        let mut params = Params::default();
+        let layer = Linear::new(&mut params, "fc", 19, 33);
+        params.adapt(&layer.weight, 3);
+        let [down, up] = layer.weight.adapter().unwrap();
+        up.set(crate::ops::testing::numbers(3, up.elements()), device);
+        params.initialise(0, device);
+        let run = |forward: &dyn Fn(Tensor<2>) -> Tensor<2>| {
+            let x = random(1, [50, 19], device).autodiff().require_grad();
+            let found = (forward(x.clone()) * random(2, [50, 33], device)).sum().backward();
+            [x.grad(&found).unwrap().flatten(0, 1), down.take_gradient(), up.take_gradient()]
+        };
+        let found = run(&|x| layer.forward(x, Pass::Record));
+        let [weight, down, up] =
+            [&layer.weight, down, up].map(|param| move || param.tensor::<2>(Pass::Record).transpose());
+        let expected = run(&|x| x.clone().matmul(weight()) + x.matmul(down()).matmul(up()));
+        found.into_iter().zip(expected).for_each(|(found, expected)| assert_close(found, expected, 1e-5));
+        assert!(layer.weight.gradient::<1>().is_none());
     }
 
     fn a_layer_has_the_gradients_of_plain_burn(device: &Device) {

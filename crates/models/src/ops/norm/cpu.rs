@@ -8,7 +8,7 @@ use super::{Branch, MOMENTUM, Norm, Trend};
 use crate::ops::cpu::{Host, grain, relu, sum_rows, vectorised};
 
 /// A norm's scale and shift; ones and zeros for none.
-fn scale_and_shift(norm: Option<&Norm>, channels: usize) -> [Vec<f32>; 2] {
+pub(in crate::ops) fn scale_and_shift(norm: Option<&Norm>, channels: usize) -> [Vec<f32>; 2] {
     match norm {
         Some(norm) => [&norm.scale, &norm.shift].map(|tensor| Host::of(tensor).to_vec()),
         None => [vec![1.0; channels], vec![0.0; channels]],

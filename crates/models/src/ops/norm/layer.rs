@@ -15,10 +15,10 @@ use crate::{
 pub(crate) struct BatchNorm {
     pub(crate) weight: Param,
     pub(crate) bias: Param,
-    running_mean: Param,
-    running_var: Param,
+    pub(crate) running_mean: Param,
+    pub(crate) running_var: Param,
     /// Whether a ReLU follows.
-    rectifies: bool,
+    pub(crate) rectifies: bool,
     /// Whether training takes the statistics from the batch.
     is_live: bool,
 }

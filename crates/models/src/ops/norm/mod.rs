@@ -3,7 +3,7 @@
 //! The layer reduces `z` to a [`Norm`], a scale and a shift for each channel, and whatever reads `z` next applies them.
 //! The backward pass writes its result over `z`.
 
-mod cpu;
+pub(super) mod cpu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod layer;
@@ -15,7 +15,7 @@ use super::{Node, dispatch, maps::Maps};
 use crate::{Bundle, Pass};
 
 // PyTorch's defaults.
-const EPSILON: f32 = 1e-5;
+pub(crate) const EPSILON: f32 = 1e-5;
 const MOMENTUM: f32 = 0.1;
 
 /// What BatchNorm does to one batch: `z * scale + shift`.
@@ -26,6 +26,15 @@ pub(crate) struct Norm {
     mean: Tensor<1>,
     /// Whether a ReLU follows.
     pub(crate) rectifies: bool,
+}
+
+impl Norm {
+    /// The norm of `count` channels from `first` on.
+    pub(super) fn narrow(&self, first: usize, count: usize) -> Self {
+        let [scale, shift, mean] =
+            [&self.scale, &self.shift, &self.mean].map(|all| all.clone().narrow(0, first, count));
+        Self { scale, shift, mean, rectifies: self.rectifies }
+    }
 }
 
 /// A tensor that is read through a norm, or as it is.

@@ -12,7 +12,7 @@ use std::ops::Range;
 use burn::tensor::{Device, Tensor};
 
 use super::{Node, kernel};
-use crate::{Bundle, Param, Pass};
+use crate::{Bundle, Param, Pass, store::BLOCK, trace};
 
 /// `target[to] += weight * source[from]`.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +52,15 @@ impl Links {
         table.blocks().into_iter().map(within).filter(|(_, links)| !links.0.is_empty())
     }
 
+    /// As [`Links::add`], from a table that is read from its file: only the rows that are linked are read.
+    fn add_streamed(&self, target: Tensor<2>, table: &Param) -> Tensor<2> {
+        self.0.chunks((BLOCK / table.shape()[1]).max(1)).fold(target, |target, links| {
+            let rows: Vec<_> = links.iter().map(|link| link.from).collect();
+            let links = links.iter().enumerate().map(|(from, link)| Link { from, ..*link });
+            Self(links.collect()).add(target, table.streamed_rows(&rows))
+        })
+    }
+
     /// The transposed matrix.
     fn reversed(&self) -> Self {
         Self(self.0.iter().map(|link| Link { to: link.from, from: link.to, ..*link }).collect())
@@ -76,7 +85,11 @@ pub(crate) fn embed(lookups: Vec<(Param, Links)>, count: usize, device: &Device,
     let as_rows = move |block: Tensor<1>| block.reshape([-1, width as i64]);
     let mut sum = Tensor::zeros([count, width], device);
     for (table, links) in &lookups {
-        sum = links.by_block(table).fold(sum, |sum, (block, links)| links.add(sum, as_rows(table.block(block))));
+        sum = if table.is_streamed() && table.blocks().len() > 1 && !trace::is_on() {
+            links.add_streamed(sum, table)
+        } else {
+            links.by_block(table).fold(sum, |sum, (block, links)| links.add(sum, as_rows(table.block(block))))
+        };
     }
     Node::new(pass).output(sum, move |gradient| {
         for (table, links) in &lookups {

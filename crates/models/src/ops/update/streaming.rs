@@ -17,7 +17,7 @@ pub fn gradient_norm(params: &Params) -> Result<f64> {
 
 /// Whether every parameter is free of NaN, and far enough from infinity that it can be squared.
 pub fn weights_are_finite(params: &Params) -> Result<bool> {
-    let found = block_squares(params, |param, block| Some(param.block(block)))?;
+    let found = block_squares(params, |param, block| (!param.is_frozen()).then(|| param.block(block)))?;
     Ok(found.iter().all(|(_, square)| square.is_finite()))
 }
 

@@ -1,16 +1,31 @@
-//! What timm knows of its ResNets without asking the hub: the weights that a bare name means, and their input.
+//! What timm knows without asking the hub: the weights that a bare name means, and the input of its plain ResNets.
 
 use serde_json::{Value, json};
+
+use crate::vision::Design;
 
 /// Each architecture, and the tag of the weights that timm gives it by default.
 const DEFAULT_TAGS: [(&str, &str); 4] =
     [("resnet18", "a1_in1k"), ("resnet34", "a1_in1k"), ("resnet50", "a1_in1k"), ("resnet101", "a1h_in1k")];
 
+/// The same for the best-known of the other architectures. Those that are not here need their tag.
+const OTHER_DEFAULTS: &str = "resnet152.a1h_in1k resnet18d.ra2_in1k resnet34d.ra2_in1k resnet50d.ra2_in1k \
+resnet101d.ra2_in1k resnext50_32x4d.a1h_in1k resnext101_32x8d.tv_in1k wide_resnet50_2.racm_in1k \
+vit_tiny_patch16_224.augreg_in21k_ft_in1k vit_small_patch16_224.augreg_in21k_ft_in1k \
+vit_base_patch16_224.augreg2_in21k_ft_in1k vit_large_patch16_224.augreg_in21k_ft_in1k deit_tiny_patch16_224.fb_in1k \
+deit_small_patch16_224.fb_in1k deit_base_patch16_224.fb_in1k vit_small_patch14_dinov2.lvd142m \
+vit_base_patch14_dinov2.lvd142m convnext_atto.d2_in1k convnext_nano.in12k_ft_in1k convnext_tiny.in12k_ft_in1k \
+convnext_small.in12k_ft_in1k convnext_base.fb_in22k_ft_in1k efficientnet_b0.ra_in1k \
+efficientnet_b1.ra4_e3600_r240_in1k efficientnet_b2.ra_in1k efficientnet_b3.ra2_in1k efficientnet_b4.ra2_in1k \
+mobilenetv3_small_100.lamb_in1k mobilenetv3_large_100.ra_in1k";
+
 /// The hub's id for a name such as `resnet18` or `resnet50.tv_in1k`.
 pub(super) fn hub_id(name: &str) -> Option<String> {
-    match DEFAULT_TAGS.iter().find(|(architecture, _)| *architecture == name) {
+    let others = OTHER_DEFAULTS.split(' ').filter_map(|id| id.split_once('.'));
+    let is_known = name.starts_with("resnet") || name.split('.').next().and_then(Design::named).is_some();
+    match DEFAULT_TAGS.into_iter().chain(others).find(|(architecture, _)| *architecture == name) {
         Some((_, tag)) => Some(format!("timm/{name}.{tag}")),
-        None => name.starts_with("resnet").then(|| format!("timm/{name}")),
+        None => is_known.then(|| format!("timm/{name}")),
     }
 }
 

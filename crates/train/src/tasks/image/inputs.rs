@@ -6,7 +6,7 @@ use lowburn_data::{
     Error as FileError, Skipped,
     image::{ImageSet, Split},
 };
-use lowburn_models::resnet::Config;
+use lowburn_models::vision::Config;
 
 use super::{ImageTask, Options};
 use crate::{
@@ -103,6 +103,11 @@ fn training(job: &mut Job<Options>, config: &mut Config) -> Result<Inputs> {
         let remedy = "name the folder that also holds the training split, or a folder of class folders";
         return Err(FileError::invalid(&job.data[0], "it has only validation or test pictures", remedy).into());
     }
+    let shared = config.classes.iter().filter(|class| train.classes().contains(class)).count();
+    if config.has_stock_classes() && 2 * shared < config.classes.len() {
+        note(format!("The model's own {} classes are replaced by those of the data", config.classes.len()));
+        config.classes.clear();
+    }
     config.classes = classes(&train, job, &config.classes)?;
     config.class_count = config.classes.len();
 
@@ -145,7 +150,7 @@ fn classes(train: &ImageSet, job: &Job<Options>, known: &[String]) -> Result<Vec
     }
     let all: Vec<String> =
         known.iter().chain(present.into_iter().filter(|name| !in_model.contains(name))).cloned().collect();
-    if let [only] = &all[..] {
+    if let ([only], false) = (&all[..], job.options.data.multi_label) {
         let remedy = "a classifier needs two or more: name the folder that holds one folder for each class";
         return Err(FileError::invalid(&job.data[0], format!("its only class is `{only}`"), remedy).into());
     }
@@ -172,12 +177,14 @@ fn to_score(job: &Job<Options>, paths: &[PathBuf]) -> Result<ImageSet> {
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {
     let all = labelled(job, &job.data)?;
     let (mut counts, mut skipped) = (all.counts(), all.skipped().to_vec());
+    let mut samples = all.len() as u64;
     if !job.val.is_empty() {
         let validation = to_score(job, &job.val)?.with_classes(all.classes())?;
         counts.iter_mut().zip(validation.counts()).for_each(|(count, more)| *count += more);
+        samples += validation.len() as u64;
         skipped.extend_from_slice(validation.skipped());
     }
-    let (samples, classes) = (counts.iter().sum(), all.classes().iter().cloned().zip(counts).collect());
+    let classes = all.classes().iter().cloned().zip(counts).collect();
     Ok(Census { samples, classes, lines: Vec::new(), skipped: Box::new(skipped.into_iter()) })
 }
 

@@ -1,59 +1,41 @@
-//! The `image` task: a ResNet classifier on labelled pictures.
+//! The `image` task: a classifier on labelled pictures.
 
+mod examples;
+mod features;
 mod inputs;
+mod multi_label;
+mod opening;
+mod options;
 mod predict;
 mod reading;
 mod scores;
+mod scoring;
+mod targets;
 
-use std::path::Path;
+use std::{collections::HashMap, path::Path, sync::Arc};
 
-use burn::tensor::{Device, activation::log_softmax};
+use burn::tensor::Device;
+use examples::Example;
+use features::FeatureCache;
 use lowburn_data::{
     Allowance, Bytes, EmbeddingWriter, Key, Skipped,
-    image::{self, Filter, Image, ImageSet, Transform},
+    image::{self, ImageSet, Mixup, Transform},
 };
 use lowburn_models::{
-    Cost, Kernels, Params, Pass, Stage, ops,
-    resnet::{Classifier, Config, Interpolation},
+    Param, Params, Stage, onnx,
+    vision::{Classifier, Config, Family},
     weights::Source,
 };
+use options::Options;
 use scores::Tally;
-use serde::{Deserialize, Serialize};
 
-use super::{Census, Defaults, Destination, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings, sheet::decimal};
-use crate::{Batch, Error, Inference, Outline, Result, Samples, Scores, Task, cli::flags::one_of, report::Exhibit};
+use super::{Census, Defaults, Destination, Job, Purpose, Recipe, Saving, Sheet, Wanted, note, savings};
+use crate::{Batch, Inference, Outline, Result, Samples, Scores, Task, report::Exhibit};
 
-/// The smallest share of a picture that a random crop takes. ImageNet's 8% is for hundreds of epochs from scratch; in
-/// a short fine-tuning it mostly adds crops that miss the subject.
-const SMALLEST_CROP: f64 = 0.35;
 /// Nothing but the pages of a Parquet file makes indexing take this much more than the index.
 const LARGE_PAGES: Bytes = Bytes::mib(256);
-const IMAGE_SIZES: std::ops::RangeInclusive<i64> = 8..=4096;
 /// A refusal suggests no smaller pictures than these.
 const LEAST_USEFUL_SIZE: u32 = 32;
-
-#[derive(clap::Args, Serialize)]
-pub(crate) struct Options {
-    /// The side of the square that pictures are cut and resized to [default: the model's]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(IMAGE_SIZES))]
-    image_size: Option<u32>,
-    /// live takes statistics over the whole batch; frozen uses the stored ones, which lets the batch be split
-    #[arg(long, value_parser = one_of::<BatchNorm>(&["live", "frozen"]), ignore_case = true)]
-    batch_norm: Option<BatchNorm>,
-    /// Train on centre crops, with no random crop or flip
-    #[arg(long)]
-    no_augment: bool,
-    #[command(flatten)]
-    #[serde(flatten)]
-    data: reading::DataFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum BatchNorm {
-    Live,
-    Frozen,
-}
 
 pub(crate) struct ImageTask {
     source: Source,
@@ -65,6 +47,12 @@ pub(crate) struct ImageTask {
     /// How training sees a picture, and how evaluation does.
     augmented: Transform,
     centred: Transform,
+    mixup: Option<Mixup>,
+    targets: targets::Targets,
+    /// With `--layer-decay`, what each parameter's learning rate is multiplied by.
+    rates: HashMap<String, f64>,
+    /// Only where nothing but the head trains.
+    cache: Option<Arc<FeatureCache>>,
 }
 
 impl Recipe for ImageTask {
@@ -78,37 +66,26 @@ impl Recipe for ImageTask {
 
     type Options = Options;
 
+    fn defaults_for(model: Option<&str>, trains_little: bool) -> Result<Defaults> {
+        let Some(model) = model.filter(|_| !trains_little) else { return Ok(&[]) };
+        let source = Source::open(model, |text| note(text))?;
+        Ok(options::defaults_of(&Config::open(&source)?, source.scratch().is_none()))
+    }
+
+    fn to_onnx(source: &Source) -> Result<onnx::Model> {
+        Ok(onnx::Model::of_classifier(source)?)
+    }
+
     fn generate(folder: &Path) -> Result<()> {
         Ok(image::generate(folder, 4, 100, 48, 0)?)
     }
 
     fn recognises(config: &serde_json::Value) -> bool {
-        config["architecture"].is_string()
+        Config::recognises(config)
     }
 
     fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<Self> {
-        let source = job.source()?;
-        let mut config = Config::open(&source)?;
-        let size = *job.options.image_size.get_or_insert(config.image_size.try_into().unwrap_or(u32::MAX));
-        if !IMAGE_SIZES.contains(&size.into()) {
-            return Err(Error::Usage(format!(
-                "{} is for pictures of {size} pixels; choose an --image-size",
-                job.model
-            )));
-        }
-        config.image_size = size as usize;
-        let known_classes = config.classes.len();
-        let inputs = inputs::open(job, purpose, &mut config)?.for_trial(job).lined_up(job)?;
-        let starts_trained = config.classes.len() == known_classes;
-
-        let filter = if config.interpolation == Interpolation::Bilinear { Filter::Bilinear } else { Filter::Bicubic };
-        let centred = Transform::centred(size, config.crop, filter);
-        let augments = purpose == Purpose::Train && !job.options.no_augment;
-        let augmented =
-            if augments { Transform::augmented(size, filter).with_min_scale(SMALLEST_CROP) } else { centred };
-        let (model, live_norm) = (Classifier::new(config), job.options.batch_norm != Some(BatchNorm::Frozen));
-        let model = if live_norm { model } else { model.with_frozen_norm() };
-        Ok(Self { source, model, inputs, purpose, starts_trained, augmented, centred })
+        opening::open(job, purpose)
     }
 
     fn check(job: &mut Job<Options>) -> Result<Census> {
@@ -123,20 +100,14 @@ impl Recipe for ImageTask {
         if purpose == Purpose::Train {
             savings.push(Saving::new("batch_norm", ["frozen"], "BatchNorm keeps its stored statistics"));
             savings.push(Saving::smaller_resnet(&job.model));
+            savings.extend(Saving::of_tuning(job, "all", "only the head trains"));
         }
         savings
     }
 
     fn explain(&self, inference: &Inference, sheet: &mut Sheet) -> Result<Option<Scores>> {
-        let classes = &self.model.config().classes;
         sheet.start(&["source", "truth", "prediction", "confidence"])?;
-        self.score(inference, |set, image, log_probabilities| {
-            let label = image.label.expect("validation data has labels") as usize;
-            let (predicted, confidence) = scores::best(log_probabilities);
-            let [truth, prediction] = [label, predicted].map(|class| classes[class].clone());
-            let cells = vec![set.source(image.id), truth, prediction, decimal(f64::from(confidence))];
-            sheet.add(cells, Some(-f64::from(log_probabilities[label])))
-        })
+        self.score(inference, Some(sheet))
     }
 
     fn predict(&self, inference: &Inference, wanted: &Wanted) -> Result<u64> {
@@ -148,85 +119,38 @@ impl Recipe for ImageTask {
     }
 
     fn exhibits(&self, scores: &Scores) -> Result<Vec<Exhibit>> {
-        Ok(self
-            .inputs
-            .validation
-            .as_ref()
-            .map_or_else(Vec::new, |set| scores::exhibits(scores, &self.model.config().classes, set)))
-    }
-}
-
-impl ImageTask {
-    /// Scores the validation set, and shows `each` every picture as [`Self::classify`] does.
-    fn score(
-        &self,
-        inference: &Inference,
-        mut each: impl FnMut(&ImageSet, &Image, &[f32]) -> Result<()>,
-    ) -> Result<Option<Scores>> {
-        let Some(set) = &self.inputs.validation else { return Ok(None) };
-        let mut tally = Tally::default();
-        self.classify(set, inference, |image, log_probabilities| {
-            tally.add(image, log_probabilities);
-            each(set, image, log_probabilities)
-        })?;
-        Ok(tally.scores(self.model.config().class_count))
-    }
-
-    /// A warning if the model has classes that training shows it no picture of, and so teaches it never to answer.
-    fn forgotten(&self, scores: Option<&Scores>) -> Option<String> {
-        let (classes, counts) = (&self.model.config().classes, self.inputs.main.counts());
-        let absent: Vec<usize> = (0..classes.len()).filter(|&class| counts[class] == 0).collect();
-        let names: Vec<&str> = absent.iter().map(|&class| classes[class].as_str()).collect();
-        let is_unseen = scores.is_some_and(|scores| !absent.iter().all(|&class| scores::covers(scores, class)));
-        (!absent.is_empty()).then(|| {
-            format!(
-                "{} of the model's {} classes had no picture in this run, so it has probably forgotten them: {}. {}To \
-                 keep them, give --data their pictures too",
-                absent.len(),
-                classes.len(),
-                inputs::some_of(&names),
-                if is_unseen { "The validation scores leave them out. " } else { "" },
-            )
+        let config = self.model.config();
+        Ok(match &self.inputs.validation {
+            None => Vec::new(),
+            Some(_) if config.multi_label => multi_label::exhibits(scores, &config.classes),
+            Some(set) => scores::exhibits(scores, &config.classes, set),
         })
     }
-
-    /// Shows `each` every picture of `set` with the logarithms of its class probabilities.
-    fn classify(
-        &self,
-        set: &ImageSet,
-        inference: &Inference,
-        mut each: impl FnMut(&Image, &[f32]) -> Result<()>,
-    ) -> Result<()> {
-        let images = Box::new(set.stream(None, 0, self.centred, inference.allowance).map(Ok));
-        inference.in_batches(images, Some(set.len() as u64), |images| {
-            let logits = Stage::chain(&self.model.stages(pixels(&images), inference.device), Pass::Evaluate).pop::<2>();
-            let rows = ops::read(log_softmax(logits, 1))?;
-            images
-                .iter()
-                .zip(rows.chunks(self.model.config().class_count))
-                .try_for_each(|(image, row)| each(image, row))
-        })
-    }
-}
-
-fn pixels(images: &[Image]) -> Vec<&[u8]> {
-    images.iter().map(|image| &image.pixels.data[..]).collect()
 }
 
 impl Task for ImageTask {
-    type Sample = Image;
+    type Sample = Example;
 
     fn outline(&self) -> Outline {
         let (config, inputs) = (self.model.config(), &self.inputs);
-        let sample = Bytes(3) * config.image_size * config.image_size;
+        let features = Bytes(size_of::<f32>() as u64) * self.cache.as_ref().map_or(0, |_| self.model.feature_count());
+        let sample = Bytes(3) * config.image_size * config.image_size + features;
         let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, sample);
         outline.unit = "images".into();
         let transforms = [self.centred, scores::thumbnail()];
         let scoring =
             inputs.validation.iter().flat_map(|set| transforms.map(|transform| set.largest_scratch(&transform)));
-        outline.scratch_bytes = scoring.fold(inputs.main.largest_scratch(&self.augmented), Bytes::max);
+        let blending = self.mixup.map_or(Bytes(0), |mixup| mixup.scratch(&self.augmented));
+        outline.scratch_bytes = scoring.fold(inputs.main.largest_scratch(&self.augmented) + blending, Bytes::max);
         outline.resident_bytes = inputs.indexes().map(ImageSet::held_bytes).sum::<Bytes>()
-            + Tally::bytes(config.class_count, inputs.validation.as_ref());
+            + Tally::bytes(config.class_count, inputs.validation.as_ref())
+            + FeatureCache::ENTRY
+                * self
+                    .cache
+                    .iter()
+                    .flat_map(|_| inputs.validation.iter().chain([&inputs.main]))
+                    .map(ImageSet::len)
+                    .sum::<usize>();
         outline.indexing_bytes = inputs.indexes().map(ImageSet::index_bytes).sum();
         outline.fingerprint = inputs.fingerprint();
         outline.left_out.clone_from(&inputs.left_out);
@@ -248,19 +172,32 @@ impl Task for ImageTask {
         self.model.params()
     }
 
-    fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Image> {
-        Box::new(self.inputs.main.stream(Some(order), start as usize, self.augmented, allowance).map(Ok))
+    fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Example> {
+        self.to_train_on(order, start as usize, allowance)
     }
 
-    fn stages<'a>(&'a self, batch: Batch<'a, Image>) -> Vec<Stage<'a>> {
-        let labels = batch.samples.iter().map(|image| image.label.expect("training data has labels")).collect();
-        let mut stages = self.model.stages(pixels(batch.samples), batch.device);
-        stages.push(Classifier::loss(labels, batch.totals[0]));
+    fn stages<'a>(&'a self, batch: Batch<'a, Example>) -> Vec<Stage<'a>> {
+        let mut stages = self.to_logits(batch.samples, Some(batch.key), batch.device);
+        stages.push(self.targets.loss(batch.samples, batch.totals[0], batch.device));
         stages
     }
 
-    fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
-        self.model.costs_on(sizes.len(), kernels)
+    fn blank(&self, _: usize) -> Option<Example> {
+        Some(Example::default())
+    }
+
+    fn weights(&self, example: &Example) -> Vec<f64> {
+        vec![self.targets.divisor(example)]
+    }
+
+    fn rate_factor(&self, name: &str) -> f64 {
+        self.rates.get(name).copied().unwrap_or(1.0)
+    }
+
+    /// As timm has it, except that every weight of a ResNet decays.
+    fn decays(&self, param: &Param) -> bool {
+        let is_table = ["token", "pos_embed", "position_embeddings"].iter().any(|name| param.name().ends_with(name));
+        self.model.config().family() == Family::ResNet || param.shape().len() > 1 && !is_table
     }
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
@@ -276,7 +213,7 @@ impl Task for ImageTask {
     }
 
     fn evaluate(&self, inference: &Inference) -> Result<Option<Scores>> {
-        self.score(inference, |_, _, _| Ok(()))
+        self.params().with_averages(|| self.score(inference, None))
     }
 
     fn warnings(&self, scores: Option<&Scores>) -> Vec<String> {
@@ -286,6 +223,6 @@ impl Task for ImageTask {
     }
 
     fn export(&self, folder: &Path) -> Result<()> {
-        Ok(self.model.save(folder)?)
+        Ok(self.params().with_averages(|| self.model.save(folder))?)
     }
 }

@@ -40,6 +40,13 @@ pub(super) struct DataFlags {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     exact_labels: bool,
+    /// Let a picture have any number of classes: in one cell, in columns of 0 and 1, or in a row for each
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) multi_label: bool,
+    /// What stands between the classes in one cell, with --multi-label [default: the first of | ; , and a space that occurs]
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    label_separator: Option<String>,
     /// Drop transparency, or lay pictures on white or black [default: auto, which drops it unless that erases a drawing]
     #[arg(long, value_parser = one_of::<Alpha>(&["auto", "drop", "white", "black"]), ignore_case = true)]
     alpha: Option<Alpha>,
@@ -63,6 +70,11 @@ impl DataFlags {
         options.root.clone_from(&self.root);
         options.class_level = self.class_level.map(|level| level as usize);
         options.exact_labels = self.exact_labels;
+        options.multi_label = self.multi_label;
+        options.label_separator.clone_from(&self.label_separator);
+        if self.label_separator.is_some() && !self.multi_label && labelled {
+            note("warning: --label-separator has no effect without --multi-label");
+        }
         options.reading = self.tables.reading();
         options.rendering.alpha = self.alpha.unwrap_or_default();
         options.rendering.range = self.value_range;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use lowburn_data::{
     Bytes,
-    image::{Filter, Image, ImageSet, Transform},
+    image::{Filter, ImageSet, Transform},
 };
 use serde::{Deserialize, Serialize};
 
+use super::Example;
 use crate::{
     Scores,
     report::{Exhibit, Picture},
@@ -62,8 +63,8 @@ impl Tally {
         Bytes(96) * pairs + Bytes::kib(1) * (classes + pairs.min(MOST_PAIRS))
     }
 
-    pub(super) fn add(&mut self, image: &Image, log_probabilities: &[f32]) {
-        let label = image.label.expect("validation data has labels");
+    pub(super) fn add(&mut self, image: &Example, log_probabilities: &[f32]) {
+        let label = image.label();
         let (own, (predicted, confidence)) = (log_probabilities[label as usize], best(log_probabilities));
         *self.pairs.entry((label, predicted as u32)).or_default() += 1;
         self.in_top_five +=

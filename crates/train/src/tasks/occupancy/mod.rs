@@ -80,7 +80,14 @@ impl Recipe for OccupancyTask {
             (job.options.shape(config, false)?, inputs)
         };
         let image_size = config.image_size.map(|side| side as u32);
-        Ok(Self { source, image_size, model: Network::new(config), inputs, starts_trained })
+        let mut model = Network::new(config);
+        job.tune(|tuning| {
+            if tuning.lora.is_some() {
+                return Err("--lora is for transformers, and this model is none; --freeze trains less of it".into());
+            }
+            tuning.freeze.iter().try_for_each(|freeze| model.freeze(freeze)).map(|()| model.params().clone())
+        })?;
+        Ok(Self { source, image_size, model, inputs, starts_trained })
     }
 
     fn check(job: &mut Job<Options>) -> Result<Census> {

@@ -23,6 +23,7 @@ use lowburn_data::{Allowance, Bytes, Key, Skipped, text};
 use lowburn_models::{
     Cost, Kernels, Params, Stage,
     bert::{Config, Encoder, Tsdae},
+    onnx,
     weights::Source,
 };
 use options::Options;
@@ -80,6 +81,14 @@ impl Recipe for TextTask {
 
     type Options = Options;
 
+    fn defaults_for(_: Option<&str>, trains_little: bool) -> Result<Defaults> {
+        Ok(if trains_little { &[("lr", "3e-4")] } else { &[] })
+    }
+
+    fn to_onnx(source: &Source) -> Result<onnx::Model> {
+        Ok(onnx::Model::of_encoder(source)?)
+    }
+
     fn generate(folder: &Path) -> Result<()> {
         Ok(text::generate(&folder.join("sentences.txt"), EXAMPLE_SENTENCES, 0)?)
     }
@@ -115,7 +124,9 @@ impl Recipe for TextTask {
         config.lowercase |= options.lowercase;
         let contrast = options.pairs.contrast(options.loss.unwrap_or_default(), config.full_dimension())?;
         let noise_is_given = options.noise.is_some();
-        let (noise, encoder) = (*options.noise.get_or_insert(NOISE), Arc::new(Encoder::open(&source, config)?));
+        let (noise, mut encoder) = (*options.noise.get_or_insert(NOISE), Encoder::open(&source, config)?);
+        job.tune(|tuning| encoder.tune(tuning, &job.model).map(|()| encoder.params().clone()))?;
+        let encoder = Arc::new(encoder);
 
         let inputs = Inputs::open(job, purpose)?.for_trial(job);
         let has = |form| inputs.training.iter().chain(&inputs.validation).any(|set| set.form() == form);
@@ -158,6 +169,7 @@ impl Recipe for TextTask {
         if purpose == Purpose::Train {
             let (small, price) = ("sentence-transformers/all-MiniLM-L6-v2", "a smaller model, for English only");
             savings.push(Saving::smaller_model(&job.model, "scratch:bert-tiny", small, price));
+            savings.extend(Saving::of_tuning(job, "1", "the embeddings of the words stay as they are"));
         }
         savings
     }

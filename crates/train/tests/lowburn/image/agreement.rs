@@ -1,4 +1,5 @@
-//! Agreement with timm in float64, from the figures that `scripts/image_reference.py` wrote.
+//! Agreement with timm and transformers in float64, from the figures that `scripts/image_reference.py` and
+//! `scripts/backbone_reference.py` wrote.
 //!
 //! Both sides make the weights and pictures from one hash. A tensor is compared by its dot products with two vectors
 //! of unit variance: the error in each is about the L2 norm of the difference.
@@ -8,7 +9,7 @@ use std::{collections::BTreeMap, fs};
 use lowburn_data::pixels::Rgb;
 use lowburn_models::{
     Hardware, Pass, Stage, ops,
-    resnet::{Classifier, Config},
+    vision::{Classifier, Config},
     weights::Source,
 };
 use serde::Deserialize;
@@ -29,11 +30,14 @@ const DEEP_GRADIENTS: f64 = 5e-2;
 const ADAMW_STEPS: f64 = 3e-2;
 
 const PICTURES: usize = 6;
-const SIDE: u32 = 44;
+pub const SIDE: u32 = 44;
+/// The bound of the second promise, for models that have no kink or few.
+const SMOOTH: f64 = 1e-4;
 
 #[derive(Deserialize)]
-struct Reference {
+pub struct Reference {
     config: Value,
+    processor: Option<Value>,
     shapes: BTreeMap<String, Vec<usize>>,
     logits: Vec<f64>,
     runs: Vec<Run>,
@@ -42,6 +46,8 @@ struct Reference {
 #[derive(Deserialize)]
 struct Run {
     flags: String,
+    /// Those of the pictures, unless their folders say.
+    labels: Option<Vec<String>>,
     losses: Vec<f64>,
     gradient_norms: Vec<f64>,
     /// For each tensor, the norm of its change over the run, and two dot products of that change.
@@ -59,7 +65,14 @@ fn noise(name: &str) -> impl Iterator<Item = f64> + use<> {
     })
 }
 
-fn write_model(here: &Sandbox, reference: &Reference) -> Tensors {
+impl Reference {
+    pub fn of(name: &str) -> Self {
+        serde_json::from_slice(&fs::read(fixture(&format!("image/{name}.json"))).unwrap()).unwrap()
+    }
+}
+
+/// Into the folder `model`.
+pub fn write_model(here: &Sandbox, reference: &Reference) -> Tensors {
     let (mut tensors, mut header, mut data) = (Tensors::new(), json!({}), Vec::<u8>::new());
     for (name, shape) in &reference.shapes {
         let (middle, spread) = match shape[..] {
@@ -80,10 +93,11 @@ fn write_model(here: &Sandbox, reference: &Reference) -> Tensors {
         [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), &data].concat(),
     );
     here.write("model/config.json", reference.config.to_string());
+    reference.processor.iter().for_each(|json| here.write("model/preprocessor_config.json", json.to_string()));
     tensors
 }
 
-fn write_pictures(here: &Sandbox) -> Vec<Rgb> {
+pub fn write_pictures(here: &Sandbox) -> Vec<Rgb> {
     let picture = |number: usize| {
         let mut levels = noise(&format!("picture{number}")).map(|x| (128.0 + x * (127 - 20 * number) as f64) as u8);
         let picture = Rgb::from_fn(SIDE, SIDE, |_, _| [(); 3].map(|()| levels.next().unwrap()));
@@ -95,9 +109,11 @@ fn write_pictures(here: &Sandbox) -> Vec<Rgb> {
 
 fn logits(here: &Sandbox, pictures: &[Rgb]) -> Vec<f32> {
     let (source, cpu) = (Source::open(here.path("model").to_str().unwrap(), |_| ()).unwrap(), Hardware::cpu());
-    let model = Classifier::new(Config::open(&source).unwrap());
+    let mut config = Config::open(&source).unwrap();
+    config.image_size = SIDE as usize;
+    let model = Classifier::new(config);
     model.load(&source, 0, cpu.device()).unwrap();
-    let stages = model.stages(pictures.iter().map(|picture| &picture.data[..]).collect(), cpu.device());
+    let stages = model.stages(pictures.iter().map(|picture| &picture.data[..]).collect(), &[], cpu.device());
     ops::read(Stage::chain(&stages, Pass::Evaluate).pop::<2>()).unwrap()
 }
 
@@ -109,14 +125,22 @@ fn assert_near(what: &str, ours: impl IntoIterator<Item = f64>, theirs: &[f64], 
 }
 
 fn agrees(architecture: &str, loss: f64, gradients: f64) {
-    let reference = fs::read(fixture(&format!("image/{architecture}.json"))).unwrap();
-    let (here, reference): (_, Reference) = (Sandbox::new(), serde_json::from_slice(&reference).unwrap());
+    let (here, reference) = (Sandbox::new(), Reference::of(architecture));
     let (before, pictures) = (write_model(&here, &reference), write_pictures(&here));
     assert_near("logits", logits(&here, &pictures).into_iter().map(f64::from), &reference.logits, LOGITS);
 
     for (number, run) in reference.runs.iter().enumerate() {
         let (flags, out) = (&run.flags, format!("run{number}"));
-        here.run(&format!("train image --data photos --model model --no-augment --no-eval {flags} --out {out}")).ok();
+        let row = |(number, label)| format!("photos/{}/{number}.png,{label}\n", ["a", "b", "c"][number % 3]);
+        here.write(
+            "labels.csv",
+            "file,label\n".to_owned() + &run.labels.iter().flatten().enumerate().map(row).collect::<String>(),
+        );
+        let data = if run.labels.is_some() { "labels.csv" } else { "photos" };
+        here.run(&format!(
+            "train image --data {data} --model model --image-size {SIDE} --no-augment --no-eval {flags} --out {out}"
+        ))
+        .ok();
         let (by_adam, losses) = (flags.contains("adamw"), here.curve(&out, "loss"));
         assert_near(flags, [losses[0]], &run.losses[..1], loss);
         assert_near(flags, losses, &run.losses, GRADIENTS);
@@ -124,9 +148,15 @@ fn agrees(architecture: &str, loss: f64, gradients: f64) {
 
         let after = here.tensors(&format!("{out}/model/model.safetensors"));
         assert!(after.keys().eq(run.changes.keys()));
+        let whole = run.changes.values().map(|[norm, ..]| norm * norm).sum::<f64>().sqrt();
         for (name, &[norm, first, second]) in &run.changes {
             let dot = |vector: &str| {
-                let change = after[name].iter().zip(&before[name]).map(|(&a, &b)| f64::from(a) - f64::from(b));
+                // Positions that were resized are taken whole.
+                let before = before[name].iter().filter(|_| before[name].len() == after[name].len());
+                let change = after[name]
+                    .iter()
+                    .zip(before.chain(std::iter::repeat(&0.0)))
+                    .map(|(&a, &b)| f64::from(a) - f64::from(b));
                 3f64.sqrt() * change.zip(noise(vector)).map(|(change, x)| change * x).sum::<f64>()
             };
             let error = (dot("first") - first).hypot(dot("second") - second) / 2f64.sqrt();
@@ -135,7 +165,11 @@ fn agrees(architecture: &str, loss: f64, gradients: f64) {
                 (false, false) | (true, true) => gradients,
                 (true, false) => ADAMW_STEPS,
             };
-            assert!(error <= tolerance * norm, "{name} with {flags}: an error of {error} in a change of {norm}");
+            // Some gradients are zero but for rounding, such as that of a bias before a norm.
+            assert!(
+                error <= tolerance * norm + 1e-6 * whole,
+                "{name} with {flags}: an error of {error} in a change of {norm}"
+            );
         }
     }
 }
@@ -148,4 +182,24 @@ fn resnet18_agrees_with_timm() {
 #[test]
 fn resnet50_agrees_with_timm() {
     agrees("resnet50", DEEP_LOSS, DEEP_GRADIENTS);
+}
+
+#[test]
+fn transformers_agree_with_timm_under_each_flag_of_the_recipe_and_at_other_sizes() {
+    ["vit", "deit", "dinov2"].into_iter().for_each(|name| agrees(name, LOSS, SMOOTH));
+}
+
+#[test]
+fn both_convnexts_agree_with_timm() {
+    ["convnext", "convnextv2"].into_iter().for_each(|name| agrees(name, LOSS, SMOOTH));
+}
+
+#[test]
+fn efficientnet_mobilenet_and_resnext_agree_with_timm() {
+    ["efficientnet", "mobilenet", "resnext"].into_iter().for_each(|name| agrees(name, LOSS, SMOOTH));
+}
+
+#[test]
+fn the_folders_of_transformers_agree_with_it() {
+    ["vit", "dinov2", "resnet"].into_iter().for_each(|name| agrees(&format!("transformers-{name}"), LOSS, SMOOTH));
 }

@@ -1,9 +1,12 @@
 //! The image task.
 
-mod agreement;
+pub mod agreement;
+mod families;
 mod inputs;
 mod models;
 mod readings;
+mod recipe;
+mod tuning;
 mod variants;
 
 use lowburn_data::image::generate;

@@ -13,8 +13,8 @@ fn refused(here: &Sandbox, model: &str, words: &str) {
 #[test]
 fn missing_weights_and_other_architectures_never_give_random_weights() {
     let here = with_photos(2, 2);
-    here.write("vit/config.json", r#"{"architecture": "vit_base_patch16_224"}"#);
-    refused(&here, "vit", "is not supported");
+    here.write("swin/config.json", r#"{"architecture": "swin_tiny_patch4_window7_224"}"#);
+    refused(&here, "swin", "is not supported; choose one of timm's resnet, resnext");
     refused(&here, "scratch:resnet19", "is not supported");
     here.write("bare/config.json", RESNET);
     refused(&here, "bare", "it has no weights");

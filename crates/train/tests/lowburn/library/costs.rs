@@ -2,7 +2,7 @@
 
 use lowburn_train::{
     burn::tensor::{Device, Tensor},
-    models::{Bundle, Cost, Hardware, Kernels, Stage, bert, occupancy, resnet, weights::Source},
+    models::{Bundle, Cost, Hardware, Kernels, Stage, Tracer, bert, occupancy, resnet, vision, weights::Source},
 };
 
 use super::counting;
@@ -50,15 +50,20 @@ fn scratch(name: &str) -> Source {
 
 /// On six images of `side`.
 fn classifier(name: &str, is_frozen: bool, side: usize, hardware: &Hardware, look: Look) {
-    let mut config = resnet::Config::open(&scratch(name)).unwrap();
+    let mut config = vision::Config::open(&scratch(name)).unwrap();
     config.image_size = side;
-    let model = resnet::Classifier::new(config);
+    let model = vision::Classifier::new(config).with_drop_path(0.1);
     let model = if is_frozen { model.with_frozen_norm() } else { model };
     model.load(&scratch(name), 0, hardware.device()).unwrap();
     let pixels: Vec<u8> = (0..side * side * 3).map(|place| (place * 7) as u8).collect();
-    let mut stages = model.stages(vec![&pixels; 6], hardware.device());
-    stages.push(resnet::Classifier::loss(vec![1; 6], 6.0));
-    check(&stages, &model.costs_on(6, hardware.kernels()), hardware, look);
+    let tracer = Tracer::new(hardware.kernels());
+    let stages = |device| {
+        let keys = if name.starts_with("resnet") { &[][..] } else { &[1, 2, 3, 4, 5, 6] };
+        let mut stages = model.stages(vec![&pixels; 6], keys, device);
+        stages.push(vision::loss::of_labels(vec![1; 6], 6.0));
+        stages
+    };
+    check(&stages(hardware.device()), &tracer.costs(|| stages(tracer.device())), hardware, look);
 }
 
 fn tsdae(lengths: [usize; 4], hardware: &Hardware, look: Look) {
@@ -109,6 +114,9 @@ fn no_stage_takes_more_than_its_cost() {
         let (cpu, look) = (&Hardware::cpu(), &counting::look);
         for (name, is_frozen) in [("resnet18", false), ("resnet50", false), ("resnet18", true)] {
             classifier(name, is_frozen, 96, cpu, look);
+        }
+        for name in ["vit_tiny_patch16_224", "convnext_atto", "convnextv2_atto", "efficientnet_b0", "resnext14d_8x4d"] {
+            classifier(name, false, 112, cpu, look);
         }
         tsdae([400, 7, 250, 130], cpu, look);
         occupancy(cpu, look);

@@ -5,6 +5,7 @@ mod inputs;
 mod models;
 mod pairs;
 mod scores;
+mod tuning;
 mod variants;
 
 use std::fs;
