@@ -88,7 +88,10 @@ impl ImageSet {
     /// # Panics
     /// If `id` is not that of an [`Image`] from this data set.
     pub fn labels(&self, id: u64) -> Vec<u32> {
-        self.lineup.find(self.known(id)).into_iter().flat_map(|id| self.labels_of(id)).collect()
+        let mut labels: Vec<_> =
+            self.lineup.find(self.known(id)).into_iter().flat_map(|id| self.labels_of(id)).collect();
+        labels.sort_unstable();
+        labels
     }
 
     /// What indexing left out of the whole data set. The same for every view.

@@ -123,23 +123,22 @@ impl Images<'_> {
         Some(inside / self.spacing).filter(|&pixel| pixel < side)
     }
 
-    /// Copies one vector of channels, from `first` on, for each pixel of `tile`.
+    /// Copies one vector of channels, from `first` on, for each pixel of `tile`. Lanes past the last channel take what
+    /// follows it, and their results are never stored.
     #[inline(always)]
-    fn pack<S: Simd>(&self, tile: &Tile, first: usize, to: &mut [f32]) {
-        let [_, height, width, channels] = self.dims;
-        for (row, line) in tile.rows.clone().zip(to.chunks_exact_mut(tile.width * S::LANES)) {
-            let Some(y) = self.pixel(row, height) else {
+    fn pack<S: Simd>(&self, simd: S, tile: &Tile, first: usize, to: &mut [f32]) {
+        let ([_, height, width, channels], pitch) = (self.dims, tile.width * S::LANES);
+        for row in 0..tile.rows.len() {
+            let line = &mut to[row * pitch..][..pitch];
+            let Some(y) = self.pixel(tile.rows.start + row, height) else {
                 line.fill(0.0);
                 continue;
             };
             let from = &self.values[(tile.image * height + y) * width * channels + first..];
-            for (column, vector) in tile.columns.iter().zip(line.chunks_exact_mut(S::LANES)) {
-                match *column {
-                    // Lanes past the last channel take what follows it. Their results are never stored.
-                    Some(start) if start + S::LANES <= from.len() => vector.copy_from_slice(&from[start..][..S::LANES]),
-                    Some(start) => vector[..channels - first].copy_from_slice(&from[start..][..channels - first]),
-                    None => vector.fill(0.0),
-                }
+            for column in 0..tile.width {
+                let vector =
+                    if let Some(start) = tile.columns[column] { load(simd, &from[start..]) } else { simd.splat(0.0) };
+                store(simd, vector, &mut line[column * S::LANES..][..S::LANES]);
             }
         }
     }
@@ -170,15 +169,15 @@ impl Kernel for Band<'_> {
             let columns = left..width.min(left + TILE_WIDTH);
             let tile = images.tile(image, [top..top + height, columns.clone()], window);
             for first in (0..channels).step_by(S::LANES) {
-                images.pack::<S>(&tile, first, packed);
+                images.pack(simd, &tile, first, packed);
                 let (filter, bias) = (&filters[place(first, 0, taps)..], &bias[first..][..S::LANES]);
                 for (y, x) in (0..height).flat_map(|y| columns.clone().step_by(RUN).map(move |x| (y, x))) {
                     let corner = &packed[(y * tile.width + x - left) * window.stride * S::LANES..];
                     // SAFETY: the tile has all windows of whole runs, and the taps are padded to whole cache lines.
                     let sums =
                         unsafe { run_sums(simd, corner.as_ptr(), tile.width, filter.as_ptr(), bias.as_ptr(), window) };
-                    for (x, sum) in (x..columns.end).zip(sums) {
-                        store(simd, sum, &mut out[(y * width + x) * channels..][first..channels]);
+                    for (output, &sum) in sums[..RUN.min(columns.end - x)].iter().enumerate() {
+                        store(simd, sum, &mut out[(y * width + x + output) * channels..][first..channels]);
                     }
                 }
             }
@@ -215,15 +214,30 @@ unsafe fn run_sums<S: Simd>(
     }
 }
 
+/// The start of `from`, and zeros past its end.
+#[inline(always)]
+fn load<S: Simd>(simd: S, from: &[f32]) -> S::Vector {
+    if from.len() >= S::LANES {
+        // SAFETY: it has a whole vector.
+        return unsafe { simd.load(from.as_ptr()) };
+    }
+    let mut spare = [0.0; CACHE_LINE];
+    spare[..from.len()].copy_from_slice(from);
+    // SAFETY: no vector is longer than a cache line.
+    unsafe { simd.load(spare.as_ptr()) }
+}
+
 /// Writes as much of `vector` as `to` has room for.
 #[inline(always)]
 fn store<S: Simd>(simd: S, vector: S::Vector, to: &mut [f32]) {
-    let mut spare = [0.0; CACHE_LINE];
-    // SAFETY: either has room for a vector.
-    unsafe { simd.store(if to.len() >= S::LANES { to.as_mut_ptr() } else { spare.as_mut_ptr() }, vector) };
-    if to.len() < S::LANES {
-        to.copy_from_slice(&spare[..to.len()]);
+    if to.len() >= S::LANES {
+        // SAFETY: it has room for a whole vector.
+        return unsafe { simd.store(to.as_mut_ptr(), vector) };
     }
+    let mut spare = [0.0; CACHE_LINE];
+    // SAFETY: no vector is longer than a cache line.
+    unsafe { simd.store(spare.as_mut_ptr(), vector) };
+    to.copy_from_slice(&spare[..to.len()]);
 }
 
 /// The gradient of the filters over some bands of outputs, with each tap in its [`place`].
@@ -250,8 +264,8 @@ impl Kernel for Products<'_> {
             let under = x.tile(band / each, outputs.clone(), window);
             let own = gradient.tile(band / each, outputs, Window { size: 1, stride: 1 });
             for first in (0..channels).step_by(S::LANES) {
-                x.pack::<S>(&under, first, inputs);
-                gradient.pack::<S>(&own, first, slopes);
+                x.pack(simd, &under, first, inputs);
+                gradient.pack(simd, &own, first, slopes);
                 for tap in 0..taps {
                     let inputs = &inputs[(tap / window.size * under.width + tap % window.size) * S::LANES..];
                     let total = totals[place(first, tap, taps)..][..S::LANES].as_mut_ptr();
@@ -281,7 +295,8 @@ unsafe fn tap_sum<S: Simd>(
     let mut sums = [simd.splat(0.0); RUN];
     for y in 0..own.rows.len() {
         for run in 0..own.width / RUN {
-            for (x, sum) in (run * RUN..).zip(&mut sums) {
+            for (output, sum) in sums.iter_mut().enumerate() {
+                let x = run * RUN + output;
                 // SAFETY: the caller's promise.
                 let (input, slope) = unsafe {
                     let input = simd.load(inputs.add((y * under.width + x) * stride * S::LANES));

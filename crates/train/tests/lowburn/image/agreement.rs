@@ -125,6 +125,10 @@ fn assert_near(what: &str, ours: impl IntoIterator<Item = f64>, theirs: &[f64], 
 }
 
 fn agrees(architecture: &str, loss: f64, gradients: f64) {
+    agrees_on("cpu", architecture, loss, gradients);
+}
+
+fn agrees_on(device: &str, architecture: &str, loss: f64, gradients: f64) {
     let (here, reference) = (Sandbox::new(), Reference::of(architecture));
     let (before, pictures) = (write_model(&here, &reference), write_pictures(&here));
     assert_near("logits", logits(&here, &pictures).into_iter().map(f64::from), &reference.logits, LOGITS);
@@ -138,7 +142,7 @@ fn agrees(architecture: &str, loss: f64, gradients: f64) {
         );
         let data = if run.labels.is_some() { "labels.csv" } else { "photos" };
         here.run(&format!(
-            "train image --data {data} --model model --image-size {SIDE} --no-augment --no-eval {flags} --out {out}"
+            "train image --data {data} --model model --image-size {SIDE} --no-augment --no-eval {flags} --device {device} --out {out}"
         ))
         .ok();
         let (by_adam, losses) = (flags.contains("adamw"), here.curve(&out, "loss"));
@@ -152,10 +156,10 @@ fn agrees(architecture: &str, loss: f64, gradients: f64) {
         for (name, &[norm, first, second]) in &run.changes {
             let dot = |vector: &str| {
                 // Positions that were resized are taken whole.
-                let before = before[name].iter().filter(|_| before[name].len() == after[name].len());
+                let before = if before[name].len() == after[name].len() { &before[name][..] } else { &[] };
                 let change = after[name]
                     .iter()
-                    .zip(before.chain(std::iter::repeat(&0.0)))
+                    .zip(before.iter().chain(std::iter::repeat(&0.0)))
                     .map(|(&a, &b)| f64::from(a) - f64::from(b));
                 3f64.sqrt() * change.zip(noise(vector)).map(|(change, x)| change * x).sum::<f64>()
             };
@@ -202,4 +206,10 @@ fn efficientnet_mobilenet_and_resnext_agree_with_timm() {
 #[test]
 fn the_folders_of_transformers_agree_with_it() {
     ["vit", "dinov2", "resnet"].into_iter().for_each(|name| agrees(&format!("transformers-{name}"), LOSS, SMOOTH));
+}
+
+#[test]
+#[cfg(feature = "wgpu")]
+fn each_family_agrees_on_the_gpu_too() {
+    ["deit", "convnext", "mobilenet", "resnext"].into_iter().for_each(|name| agrees_on("wgpu", name, LOSS, SMOOTH));
 }

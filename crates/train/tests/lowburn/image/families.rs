@@ -37,7 +37,7 @@ macro_rules! family {
 family!(
     vit,
     "--model scratch:deit_tiny_distilled_patch16_224 --drop-path 0.5 --mixup 0.8 --layer-decay 0.8",
-    "--image-size 128"
+    "--image-size 192"
 );
 family!(
     convnext,
@@ -47,5 +47,5 @@ family!(
 family!(mobilenet, "--model scratch:mobilenetv3_small_050 --multi-label --balance --drop-path 0.3", "--image-size 256");
 family!(efficientnet, "--model scratch:efficientnet_b0 --freeze 2", "--image-size 128": the_budget_never_changes_the_result no_work_is_lost);
 family!(resnext, "--model scratch:resnext14d_8x4d --drop-path 0.3", "--image-size 128": the_budget_never_changes_the_result);
-family!(lora, "--model scratch:vit_tiny_patch16_224 --lora 4", "--image-size 128": the_budget_holds the_budget_never_changes_the_result no_work_is_lost);
+family!(lora, "--model scratch:vit_tiny_patch16_224 --lora 4", "--image-size 192": the_budget_holds the_budget_never_changes_the_result no_work_is_lost);
 family!(head, "--model scratch:mobilenetv3_small_050 --freeze all --no-augment", "": the_budget_holds no_work_is_lost);

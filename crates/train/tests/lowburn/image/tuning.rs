@@ -50,7 +50,7 @@ fn a_run_does_not_resume_on_other_frozen_weights() {
     let middle = file.len() / 2;
     file[middle..middle + 4].fill(0);
     here.write("model/model.safetensors", file);
-    here.run("train image --resume --max-steps 2 --out run").exits(2).says("frozen weights in --model are not those");
+    here.run("train image --resume --max-steps 2 --out run").exits(1).says("frozen weights in --model are not those");
 }
 
 #[test]
