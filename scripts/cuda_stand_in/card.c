@@ -111,6 +111,13 @@ int cuDeviceGetCount(int *cards) {
     return OK;
 }
 
+// Each process has a card of its own, unless they are given one serial number.
+int cuDeviceGetUuid_v2(char *uuid, int card) {
+    long serial[2] = {setting("MOCK_SERIAL", getpid()), card};
+    memcpy(uuid, serial, sizeof serial);
+    return OK;
+}
+
 int cuDeviceGet(int *card, int index) {
     *card = index;
     return index == 0 ? OK : INVALID_DEVICE;

@@ -13,6 +13,7 @@ refuse is printed as `mock: FAULT`, and counts are printed at the end. It needs 
     MOCK_TRACE=1          name each kernel that is compiled or launched
     MOCK_TOOLKIT=12.8     another NVRTC than the card's: 11.7, 12.8, 13.0 or none
     MOCK_CUBLAS=1         offer a plain cuBLAS, or with 0 none
+    MOCK_SERIAL=7         let several processes share one card; without it each has its own, and NCCL joins them
     MOCK_DRIVER=12040     another driver; each field of `Card` can be set in this way
     MOCK_LARGEST=MIB      refuse larger allocations, such as the arena; each tensor then has guard pages of its own
     MOCK_REFUSE=N         refuse the Nth allocation
@@ -95,7 +96,7 @@ def toolkit(version: str) -> Path:
 
 
 def build_libraries(folder: Path) -> None:
-    """The driver, and NVRTC and cuBLAS for each major version, laid out as their wheels are."""
+    """The driver, NCCL, and NVRTC and cuBLAS for each major version, laid out as their wheels are."""
 
     def build(path: Path, *inputs: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,6 +107,7 @@ def build_libraries(folder: Path) -> None:
     build(driver, HERE / "card.c", HERE / "memory.c", HERE / "kernels.c")
     driver.with_name("libcuda.so").symlink_to(driver.name)
     shutil.copy(HERE / "nvidia_smi.py", driver.with_name("nvidia-smi"))
+    build(folder / "nccl/nvidia/nccl/lib/libnccl.so.2", HERE / "nccl.c", driver)
     for major, ending in [("11", "11.2"), ("12", "12"), ("13", "13")]:
         build(folder / f"nvrtc-{major}/nvidia/cuda_nvrtc/lib/libnvrtc.so.{ending}", HERE / "nvrtc.c")
         build(folder / f"cublas-{major}/nvidia/cublas/lib/libcublas.so.{major}", HERE / "cublas.c", driver)
@@ -120,7 +122,7 @@ def environment(card: Card) -> dict[str, str]:
     """The variables under which a process finds `card`."""
     settings = {f"MOCK_{field.upper()}": str(value) for field, value in asdict(card).items()} | dict(os.environ)
     built = kept("libraries", build_libraries, ("*.c", "driver.h", "nvidia_smi.py", "run.py"))
-    version, packages = settings["MOCK_TOOLKIT"], [built / "driver"]
+    version, packages = settings["MOCK_TOOLKIT"], [built / "driver", built / "nccl"]
     if version != "none":
         packages.append(built / f"nvrtc-{version[:2]}")
         for variable, pattern in [("MOCK_NVRTC", "libnvrtc.so.*"), ("MOCK_NVRTC_BUILTINS", "libnvrtc-builtins.so.*")]:

@@ -1,13 +1,27 @@
-"""Trains a timm ResNet with its best eager settings, and prints each step's time and loss as one line of JSON."""
+"""Trains a timm ResNet with its best eager settings, and prints each step's time and loss as one line of JSON.
+
+Under Open MPI's `mpirun` on one machine, the processes split each batch through DistributedDataParallel on Gloo.
+"""
 
 import argparse
 import json
+import os
 import time
 from pathlib import Path
 
 import timm
 import torch
 from torchvision import datasets, transforms
+
+
+def join_processes() -> tuple[int, int]:
+    """This process's number, and how many there are. They meet through a file in the launcher's own folder."""
+    rank, count = int(os.environ.get("OMPI_COMM_WORLD_RANK", "0")), int(os.environ.get("OMPI_COMM_WORLD_SIZE", "1"))
+    if count > 1:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        store = Path(os.environ["PMIX_SERVER_TMPDIR"]) / "gloo"
+        torch.distributed.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=count)
+    return rank, count
 
 
 def main() -> None:
@@ -23,7 +37,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     flags = parser.parse_args()
     torch.set_num_threads(flags.threads)
-    torch.manual_seed(0)
+    rank, processes = join_processes()
+    torch.manual_seed(rank)
     on_card = flags.device.startswith("cuda")
     torch.backends.cudnn.benchmark = on_card
     torch.backends.cudnn.allow_tf32 = False
@@ -43,12 +58,15 @@ def main() -> None:
         data.transform = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transforms.ToTensor(), normalise])
     # On the CPU a worker would take its time from the same cores, and its memory would go uncounted.
     workers = flags.threads if on_card else 0
+    share = flags.batch_size // processes
     loader = torch.utils.data.DataLoader(
-        data, flags.batch_size, shuffle=True, num_workers=workers, persistent_workers=on_card, pin_memory=on_card
+        data, share, shuffle=True, num_workers=workers, persistent_workers=on_card, pin_memory=on_card
     )
 
     model = model.to(flags.device, memory_format=torch.channels_last).train()
     model.set_grad_checkpointing(flags.checkpointing)
+    if processes > 1:
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
     seconds: list[float] = []
     losses: list[float] = []
@@ -66,7 +84,10 @@ def main() -> None:
             if len(losses) == flags.steps:
                 break
     peak = torch.cuda.max_memory_reserved() if on_card else None
-    print(json.dumps({"seconds": seconds, "losses": losses, "peak_device_bytes": peak}))
+    if rank == 0:
+        print(json.dumps({"seconds": seconds, "losses": losses, "peak_device_bytes": peak}))
+    if processes > 1:
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a soak draws from. A draw takes one row of each table."""
 
+import contextlib
 import os
 import random
 import resource
@@ -46,6 +47,13 @@ MODES = [
     Mode("spilling", "--threads 2 --spill ."),
 ]
 
+OPEN_MPI = "mpirun --allow-run-as-root --oversubscribe --bind-to none"
+if shutil.which("ompi_info"):
+    MODES += [
+        Mode("two processes that spill", "--threads 1 --spill .", f"{OPEN_MPI} -n 2"),
+        Mode("three processes", "--threads 1", f"{OPEN_MPI} -n 3"),
+    ]
+
 
 @dataclass(frozen=True)
 class Mishap:
@@ -59,13 +67,15 @@ class Mishap:
 
 
 def send(number: signal.Signals) -> Callable[[Sitting, random.Random], None]:
-    return lambda sitting, _: sitting.signal(number)
+    return lambda sitting, rng: sitting.signal(number, rng)
 
 
 def fill_the_disk(sitting: Sitting, rng: random.Random) -> None:
     """A limit on the size of files makes writes fail part of the way, in a log, a model or a checkpoint."""
     size = int(2 ** rng.uniform(8, 22))
-    resource.prlimit(sitting.pid, resource.RLIMIT_FSIZE, (size, size))
+    for process in sitting.workers():
+        with contextlib.suppress(ProcessLookupError):
+            resource.prlimit(process, resource.RLIMIT_FSIZE, (size, size))
 
 
 def unplug_the_data(sitting: Sitting, _: random.Random) -> None:
@@ -79,7 +89,7 @@ def delete_the_cache(sitting: Sitting, _: random.Random) -> None:
 
 
 def damage_the_cache(sitting: Sitting, rng: random.Random) -> None:
-    sitting.signal(signal.SIGKILL)
+    sitting.signal(signal.SIGKILL, rng)
     sitting.wait()
     for path in sorted((sitting.folder / "cache").rglob("*")):
         if path.is_file() and path.stat().st_size > 0 and rng.random() < 0.5:
@@ -88,8 +98,8 @@ def damage_the_cache(sitting: Sitting, rng: random.Random) -> None:
             path.write_bytes(content)
 
 
-def damage_the_model(sitting: Sitting, _: random.Random) -> None:
-    sitting.signal(signal.SIGINT)
+def damage_the_model(sitting: Sitting, rng: random.Random) -> None:
+    sitting.signal(signal.SIGINT, rng)
     sitting.wait()
     for path in (sitting.folder / "run" / "model").glob("*.safetensors"):
         os.truncate(path, 100)

@@ -1,8 +1,10 @@
-"""One process of lowburn, and what it leaves in its run folder."""
+"""One start of lowburn, and what it leaves in its run folder."""
 
+import contextlib
 import hashlib
 import json
 import os
+import random
 import signal
 import subprocess
 import time
@@ -18,6 +20,7 @@ class Sitting:
 
     def __init__(self, command: list[str], folder: Path) -> None:
         self.folder = folder
+        self.is_launched = command[0] == "mpirun"
         self.code: int | None = None
         self.peak_bytes = 0
         self.said = ""
@@ -36,13 +39,23 @@ class Sitting:
         )
         self.pid = self.process.pid
 
-    def signal(self, number: signal.Signals) -> None:
-        os.killpg(self.pid, number)
+    def workers(self) -> list[int]:
+        """The processes of lowburn itself: the command's, or those that its launcher has started and that still run."""
+        if not self.is_launched:
+            return [self.pid]
+        return [int(child) for child in Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()]
+
+    def signal(self, number: signal.Signals, rng: random.Random) -> None:
+        """Of several processes, any one gets it."""
+        if workers := self.workers():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(rng.choice(workers), number)
 
     def has_ended(self) -> bool:
         """The process stays to be waited for, so its id cannot pass to another."""
         if time.monotonic() > self.deadline:
-            self.signal(signal.SIGKILL)
+            for process in {*self.workers(), self.pid}:
+                os.kill(process, signal.SIGKILL)
             raise TimeoutError(f"lowburn has not ended in {PATIENCE_SECONDS} seconds")
         return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
@@ -58,6 +71,8 @@ class Sitting:
             time.sleep(0.02)
         _, status, usage = os.wait4(self.pid, 0)
         self.code = self.process.returncode = os.waitstatus_to_exitcode(status)
+        if self.is_launched and self.code == 128 + signal.SIGKILL:
+            self.code = -signal.SIGKILL
         self.peak_bytes = usage.ru_maxrss * 1024
         self.said = self.process.communicate()[0]
 

@@ -4,6 +4,7 @@
 
 No process may pass its budget or report success falsely, and the run must end in the same weights, model and log. The
 seed and a draw's number decide all but the exact moment of the strike. It needs Linux, and no package or network.
+Where Open MPI is installed, some draws run in several processes.
 """
 
 import argparse
@@ -76,11 +77,11 @@ class Soak:
             job = [task, "--data", "data", "--model", model, "--device", "cpu", *flags.split()]
             job += setup.mode.flags.split()
             folder = self.fresh_folder(task)
-            said = succeed(Sitting([self.lowburn, "plan", *job, "--json"], folder)).said
+            program = [*setup.mode.launcher.split(), self.lowburn]
+            said = succeed(Sitting([*program, "plan", *job, "--json"], folder)).said
             minimum = json.JSONDecoder().raw_decode(said, said.index("{\n"))[0]["minimum_bytes"]
             budget = int(minimum * setup.budget)
-            command = [*setup.mode.launcher.split(), self.lowburn, "train", *job, "--memory", f"{budget}B"]
-            command += ["--out", "run"]
+            command = [*program, "train", *job, "--memory", f"{budget}B", "--out", "run"]
             check_budget(succeed(Sitting(command, folder)), budget)
             self.undisturbed[setup] = Undisturbed(command, budget, result(folder))
         return self.undisturbed[setup]
@@ -91,7 +92,8 @@ class Soak:
         folder = self.fresh_folder(setup.job[0])
         command = expected.command + rng.choice([[], ["--checkpoint-every", "2"], ["--checkpoint-every", "5"]])
         struck = Sitting(command, folder)
-        struck.reach(rng.randrange(expected.result["steps"] + 1))
+        # Before the first step a launcher may not have started its processes.
+        struck.reach(rng.randrange(struck.is_launched, expected.result["steps"] + 1))
         time.sleep(rng.uniform(0, 0.03))
         mishap.strike(struck, rng)
         struck.wait()

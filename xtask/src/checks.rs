@@ -22,6 +22,8 @@ const EXAMPLES: [&str; 7] = [
 
 /// The module of the tests that need the CUDA stand-in.
 const STAND_IN: &str = "stand_in::";
+/// That of the tests that need Open MPI.
+const PROCESSES: &str = "processes::";
 
 pub(crate) fn test(arguments: &[String]) -> Result {
     let (required, filters): (Vec<_>, Vec<_>) = arguments.iter().partition(|word| *word == "--require-gpu");
@@ -30,7 +32,7 @@ pub(crate) fn test(arguments: &[String]) -> Result {
     features.remember()?;
 
     let mut tests = cargo("test", &features)?;
-    tests.args(["--no-fail-fast", "--", "--skip", STAND_IN]).args(&filters);
+    tests.args(["--no-fail-fast", "--", "--skip", STAND_IN, "--skip", PROCESSES]).args(&filters);
     match env::var_os("LOWBURN_TEST_DATA").filter(|folder| !folder.is_empty()) {
         // Cargo runs each test in its own crate's folder.
         Some(folder) => _ = tests.arg("--include-ignored").env("LOWBURN_TEST_DATA", path::absolute(folder)?),
@@ -47,6 +49,7 @@ pub(crate) fn test(arguments: &[String]) -> Result {
         tests.env("XDG_RUNTIME_DIR", target()?);
     }
     run(&mut tests)?;
+    test_in_processes(&features, &filters, !required.is_empty())?;
     test_on_the_stand_in(&features, &filters, !required.is_empty())?;
 
     for name in EXAMPLES.into_iter().filter(|_| filters.is_empty()) {
@@ -55,6 +58,30 @@ pub(crate) fn test(arguments: &[String]) -> Result {
         run(example.current_dir(target()?).env("LOWBURN_CACHE", target()?.join("example-cache")))?;
     }
     Ok(())
+}
+
+/// These show as ignored unless Open MPI is installed, or is `required`.
+fn test_in_processes(features: &Features, filters: &[&String], required: bool) -> Result {
+    let own: Vec<_> = filters.iter().filter(|filter| filter.starts_with("processes")).collect();
+    if own.is_empty() && !filters.is_empty() {
+        return Ok(());
+    }
+    let mut tests = cargo("test", features)?;
+    tests.args(["--test", "lowburn", "--"]).args(&own).args(own.is_empty().then_some(PROCESSES));
+    if own.is_empty() {
+        tests.args(["--skip", "exhaustive"]);
+    }
+    if required || has_open_mpi() {
+        tests.arg("--include-ignored");
+    } else {
+        eprintln!("Open MPI's mpirun was not found, so the tests of several processes are ignored.");
+    }
+    run(&mut tests)
+}
+
+fn has_open_mpi() -> bool {
+    let version = Command::new("mpirun").arg("--version").output();
+    version.is_ok_and(|version| String::from_utf8_lossy(&version.stdout).contains("Open MPI"))
 }
 
 /// Its tests show as ignored unless it has been prepared, or is `required`.
@@ -72,6 +99,9 @@ fn test_on_the_stand_in(features: &Features, filters: &[&String], required: bool
         .env("MOCK_CACHE", &cache);
     if own.is_empty() {
         tests.args(["--skip", "stand_in::exhaustive"]);
+    }
+    if !required && !has_open_mpi() {
+        tests.args(["--skip", "stand_in::nccl"]);
     }
     if required || cache.join("prepared").exists() {
         tests.arg("--include-ignored");

@@ -6,6 +6,7 @@ mod decoder;
 mod jobs;
 mod limits;
 mod measure;
+mod processes;
 mod scaling;
 
 use std::{fs, path::PathBuf};
@@ -31,6 +32,8 @@ enum Part {
     Scaling,
     /// Step time against the budget
     Budgets,
+    /// Two processes against one, beside PyTorch's DDP. It needs Open MPI
+    Processes,
 }
 
 #[derive(Parser)]
@@ -97,6 +100,9 @@ fn main() -> Result<()> {
     }
     if options.parts.contains(&Part::Budgets) {
         results.insert("budgets".into(), json!(budgets::run(&bench)?));
+    }
+    if options.parts.contains(&Part::Processes) {
+        results.insert("processes".into(), json!(processes::run(&bench)?));
     }
     if let Some(path) = &options.json {
         fs::write(path, format!("{:#}\n", json!(results))).with_context(|| path.display().to_string())?;

@@ -1,6 +1,7 @@
 //! Runs either side as a process of its own, and takes its step times and its peak memory.
 
 use std::{
+    cell::Cell,
     env,
     ffi::OsString,
     fs::{self, File},
@@ -52,12 +53,30 @@ pub(crate) struct Bench<'a> {
     pub(crate) options: &'a Options,
     pub(crate) threads: usize,
     folder: tempfile::TempDir,
+    /// How many processes each program is started in.
+    processes: Cell<usize>,
 }
 
 impl<'a> Bench<'a> {
     pub(crate) fn new(options: &'a Options) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Ok(Self { options, threads, folder: tempfile::tempdir()? })
+        Ok(Self { options, threads, folder: tempfile::tempdir()?, processes: Cell::new(1) })
+    }
+
+    /// Has `work` start its programs in `count` processes.
+    pub(crate) fn in_processes<R>(&self, count: usize, work: impl FnOnce(&Self) -> R) -> R {
+        let before = self.processes.replace(count);
+        let result = work(self);
+        self.processes.set(before);
+        result
+    }
+
+    fn launch(&self, name: &path::Path) -> Result<Command> {
+        let count @ 2.. = self.processes.get() else { return Ok(Command::new(program(name)?)) };
+        let mut mpirun = Command::new("mpirun");
+        mpirun.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", &count.to_string()]);
+        mpirun.arg(program(name)?);
+        Ok(mpirun)
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -101,12 +120,12 @@ impl<'a> Bench<'a> {
     }
 
     fn lowburn(&self, line: &str, data: &path::Path) -> Result<(String, Option<u64>)> {
-        self.run(Command::new(program(&self.options.lowburn)?), &format!("{line} --device cpu"), data)
+        self.run(self.launch(&self.options.lowburn)?, &format!("{line} --device cpu"), data)
     }
 
     /// `scripts/peers/SCRIPT LINE`.
     pub(crate) fn peer(&self, script: &str, line: &str, data: &path::Path) -> Result<Trace> {
-        let mut python = Command::new(program(&self.options.python)?);
+        let mut python = self.launch(&self.options.python)?;
         python.arg(path::absolute(self.options.peers.join(script))?);
         self.trace(python, line, data)
     }

@@ -54,9 +54,11 @@ pub use trace::{Cost, Tracer};
 #[doc(hidden)]
 pub mod execution {
     pub use crate::{
-        stage::{Parked, Parking, Sweep},
+        device::{Cards, Connector},
+        params::{Piece, Side},
+        stage::{Parked, Parking, Peers, Sweep},
         store::{BLOCK, Tier},
-        trace::{Meetings, Traced, assuming_away, is_on as is_tracing},
+        trace::{Meetings, Traced, assuming_away, first_uses, is_on as is_tracing},
     };
 }
 

@@ -2,12 +2,28 @@
 
 use std::{
     io::{self, IsTerminal, Write},
-    sync::{Mutex, PoisonError},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 const TERMINAL_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Set in all but one of a job's processes.
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
+
+/// Leaves all printing to another process.
+#[cfg(feature = "cli")]
+pub(crate) fn silence() {
+    IS_SILENT.store(true, Ordering::Relaxed);
+}
+
+pub(crate) fn is_silent() -> bool {
+    IS_SILENT.load(Ordering::Relaxed)
+}
 
 #[derive(Debug)]
 pub(crate) struct Console {
@@ -19,6 +35,11 @@ pub(crate) struct Console {
 impl Console {
     pub(crate) fn new(quiet: bool) -> Self {
         Self { quiet, shown: Mutex::new((Instant::now(), 0)) }
+    }
+
+    /// Writes a line that no other process can write for this one.
+    pub(crate) fn aloud(text: impl std::fmt::Display) {
+        let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
     }
 
     /// Writes a line that stays.
@@ -48,7 +69,7 @@ impl Console {
     }
 
     fn write(&self, text: &str) {
-        if !self.quiet {
+        if !self.quiet && !is_silent() {
             // A closed pipe must not end a run.
             let _ = io::stderr().write_all(text.as_bytes());
         }

@@ -66,4 +66,41 @@ pub enum Error {
     /// The user asked to stop. Training has saved a checkpoint.
     #[error("interrupted")]
     Interrupted,
+    /// In a job of several processes, one of them has failed or was interrupted. All of them return this.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Process {
+        /// That process's own error.
+        cause: String,
+        /// The exit code that it stands for.
+        code: u8,
+        /// Whether the last step's weights are still worth saving.
+        is_sound: bool,
+    },
+}
+
+impl Error {
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::Usage(_) => 2,
+            Self::DoesNotFit(_) => 3,
+            Self::Interrupted => 130,
+            Self::Process { code, .. } => *code,
+            _ => 1,
+        }
+    }
+
+    pub(crate) fn is_interrupt(&self) -> bool {
+        self.exit_code() == Self::Interrupted.exit_code()
+    }
+
+    /// Whether a run that this stops still has the weights and the moments of its last step.
+    pub(crate) fn leaves_sound_state(&self) -> bool {
+        match self {
+            Self::File(_) | Self::Strict(_) | Self::DataGone { .. } | Self::Interrupted => true,
+            Self::Model(cause) => matches!(cause, lowburn_models::Error::Device(_)),
+            Self::Process { is_sound, .. } => *is_sound,
+            _ => false,
+        }
+    }
 }

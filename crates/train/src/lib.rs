@@ -45,6 +45,7 @@ mod spill;
 mod step;
 mod system;
 mod task;
+mod team;
 mod trainer;
 mod training;
 
@@ -65,4 +66,6 @@ pub use run::{Memory, Summary};
 pub use settings::{OptimizerKind, Schedule, Settings};
 pub use system::Allocator;
 pub use task::{Batch, Inference, Outline, Samples, Scores, Task};
+#[doc(hidden)]
+pub use team::Portion;
 pub use trainer::Trainer;

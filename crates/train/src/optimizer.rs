@@ -1,16 +1,22 @@
 //! The optimizer's state, and one step of it over all parameters.
 
+use std::path::Path;
+
+use burn::tensor::Device;
 use lowburn_models::{
     Init, Param, Params,
     ops::{Moments, Update},
+    weights::{self, WeightsFile},
 };
 
-use crate::{OptimizerKind, Settings, Task};
+use crate::{OptimizerKind, Result, Settings, Task, Trainer, team::Division};
 
 pub(crate) struct Optimizer {
     /// Declared like a model's parameters, so that the same code plans, saves and loads them.
     pub(crate) state: Params,
     weights: Vec<(Param, Moments)>,
+    /// Among several processes, which has which moments. Those in `state` then never have values.
+    pub(crate) division: Option<Division>,
 }
 
 impl Optimizer {
@@ -26,7 +32,38 @@ impl Optimizer {
             (weight.clone(), moments)
         };
         let weights = params.iter().filter(|param| param.is_weight()).map(moments).collect();
-        Self { state, weights }
+        Self { state, weights, division: None }
+    }
+
+    /// The same, with its work and its moments divided among the processes of `trainer`.
+    pub(crate) fn divided(self, task: &impl Task, trainer: &Trainer) -> Self {
+        Self { division: Division::new(trainer.team, task, &trainer.hardware, &self.state, &self.weights), ..self }
+    }
+
+    /// This process's part of the state.
+    pub(crate) fn held(&self) -> &Params {
+        self.division.as_ref().map_or(&self.state, |division| &division.held)
+    }
+
+    /// Writes the whole state. Any other processes must [contribute](Optimizer::contribute).
+    pub(crate) fn save(&self, path: &Path) -> Result<()> {
+        match &self.division {
+            Some(division) => division.save(path, &self.state),
+            None => Ok(weights::save(path, self.state.iter())?),
+        }
+    }
+
+    /// Sends this process's moments to the one that is saving.
+    pub(crate) fn contribute(&self) -> Result<()> {
+        self.division.iter().try_for_each(|division| division.contribute(&self.state))
+    }
+
+    pub(crate) fn load(&self, path: &Path, device: &Device) -> Result<()> {
+        let mut file = WeightsFile::open(path)?;
+        match &self.division {
+            Some(division) => division.load(&mut file, &self.state),
+            None => Ok(self.state.iter().try_for_each(|param| file.load(param.name(), param, device))?),
+        }
     }
 
     /// The tensors that it keeps for each weight.
@@ -44,8 +81,12 @@ impl Optimizer {
                 // As `torch.nn.utils.clip_grad_norm_`.
                 update.scale = (settings.clip / (norm + 1e-6)).min(1.0);
             }
-            update.apply_all(weights.iter().map(|(weight, moments)| (weight, moments)));
+            match &self.division {
+                Some(division) => weights.iter().for_each(|(weight, _)| division.update(update, weight)),
+                None => update.apply_all(weights.iter().map(|(weight, moments)| (weight, moments))),
+            }
         }
+        self.division.iter().for_each(Division::spread_weights);
         task.params().iter().for_each(Update::commit);
     }
 }

@@ -32,7 +32,7 @@ impl Outlook {
         let steps = settings.steps(steps_per_epoch);
         let model = plan.breakdown.weights + plan.offloaded.weights;
         // It may hold a copy of the best model beside its own weights.
-        let checkpoint = model * 2 + plan.breakdown.optimizer + plan.offloaded.optimizer;
+        let checkpoint = model * 2 + (plan.breakdown.optimizer + plan.offloaded.optimizer) * plan.processes;
         let logs = Bytes(steps.saturating_mul(LOGGED_IN_A_STEP));
         let disk_bytes = checkpoint * CHECKPOINTS_AT_ONCE + model * MODELS_AT_ONCE + logs + OTHER_FILES;
         let run_written_bytes = plan.spill_written_bytes.map(|step| Bytes(step.0.saturating_mul(steps)));

@@ -22,7 +22,7 @@ impl Progress {
 impl Inference<'_> {
     /// Reports on a pass after each of its batches. An error means that the pass should end.
     pub(crate) fn reached(&self, progress: Progress) -> Result<()> {
-        if self.interrupt.load(Ordering::Relaxed) {
+        if self.interrupt.load(Ordering::Relaxed) || self.team.is_alarmed() {
             return Err(Error::Interrupted);
         } else if let Some(watch) = self.watch {
             return watch(progress);

@@ -13,7 +13,14 @@ use lowburn_models::{Cost, Kernels, Params, Stage, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result, console::Console, plan, progress::Progress, training::is_few};
+use crate::{
+    Error, Result,
+    console::Console,
+    plan,
+    progress::Progress,
+    team::{Portion, Team},
+    training::is_few,
+};
 
 /// An epoch's samples, one item for each. A sample that fails keeps its slot as `Ok(Err(_))`; `Err(_)` ends the run.
 /// So do more than a few that are [`Skipped::gone`], in a way that it can be resumed.
@@ -35,6 +42,13 @@ pub trait Task: Sync {
 
     /// An epoch from position `start` on. The order, and any augmentation, must depend on `order` alone.
     fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Self::Sample>;
+
+    /// The items of [`Task::samples`] that are one process's. A task whose samples are costly makes no others.
+    #[doc(hidden)]
+    fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Self::Sample> {
+        let all = self.samples(order, start, allowance).zip(start as usize..);
+        Box::new(all.filter(move |(item, position)| item.is_err() || portion.has(*position)).map(|(item, _)| item))
+    }
 
     /// The stages from `batch.samples` to one number: their share of the whole batch's loss. That is, for each term
     /// of the loss, its sum over these samples divided by its entry in `batch.totals`.
@@ -193,6 +207,8 @@ pub struct Inference<'a> {
     pub allowance: Allowance,
     pub(crate) console: &'a Console,
     pub(crate) interrupt: &'a AtomicBool,
+    /// The processes that share the pass.
+    pub(crate) team: Team,
     pub(crate) skip: &'a dyn Fn(Skipped) -> Result<()>,
     /// Is told of each batch in place of the console, and may end the pass with an error.
     pub(crate) watch: Option<&'a dyn Fn(Progress) -> Result<()>>,
@@ -203,12 +219,22 @@ impl Inference<'_> {
     /// records the samples that fail, and stops when the user interrupts or the data goes away.
     pub fn in_batches<S>(
         &self,
+        samples: Samples<S>,
+        total: Option<u64>,
+        run: impl FnMut(Vec<S>) -> Result<()>,
+    ) -> Result<()> {
+        self.part_in_batches(samples, total, total.unwrap_or(u64::MAX), run)
+    }
+
+    /// The same for this process's [part](Team::part), of `total` samples, when the whole pass has `all`.
+    pub(crate) fn part_in_batches<S>(
+        &self,
         mut samples: Samples<S>,
         total: Option<u64>,
+        all: u64,
         mut run: impl FnMut(Vec<S>) -> Result<()>,
     ) -> Result<()> {
-        let (mut done, began) = (0, Instant::now());
-        let (gone, all) = (Cell::new(0), total.unwrap_or(u64::MAX));
+        let (mut done, began, gone) = (0, Instant::now(), Cell::new(0));
         let skip = |failure: Skipped| {
             gone.update(|count| count + u64::from(failure.is_gone()));
             match is_few(gone.get(), all) {

@@ -3,11 +3,15 @@
 use std::{
     cell::Cell,
     path::Path,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use lowburn_data::{Bytes, Skipped};
 use lowburn_models::{Hardware, Params};
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use crate::{
     Error, Inference, Outline, Plan, Result, Settings, Summary, Task,
@@ -16,7 +20,9 @@ use crate::{
     outlook::{Outlook, host_shortage},
     plan::Backend,
     run::{Mentions, Opening},
-    spill, system, training,
+    spill, system,
+    team::Team,
+    training,
 };
 
 /// The budget where the free memory cannot be read.
@@ -32,6 +38,9 @@ pub struct Trainer {
     pub(crate) interrupt: Arc<AtomicBool>,
     /// The task's own settings, for `config.toml`.
     pub(crate) task_settings: toml::Table,
+    pub(crate) team: Team,
+    /// The highest peak that any process of the team has told of.
+    teams_peak: AtomicU64,
     budget: Bytes,
     /// What the device could give this process when it was opened, if that is less than the budget.
     shortage: Option<Bytes>,
@@ -49,20 +58,35 @@ impl Trainer {
             *folder = std::path::absolute(&*folder).map_err(lowburn_data::Error::io(&*folder))?;
             spill::check(folder, Bytes(0))?;
         }
-        let hardware = Hardware::open(settings.device)?;
+        let team = Team::current();
+        let hardware = Hardware::open(team.device(settings.device))?;
         system::settle();
-        let threads = settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let threads = settings.threads.unwrap_or_else(|| usual_threads(team.on_this_machine().1));
         // The threads come first, because their stacks count against a limit on address space.
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();
         let pool =
             pool.map_err(|cause| Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads")))?;
         let free = if hardware.limits().is_some() { available(&hardware) } else { system::free_memory() };
+        let free = free.map(|free| Bytes(free.0 / team.sharers(&hardware) as u64));
         let budget = settings.memory.unwrap_or_else(|| free.map_or(FALLBACK_BUDGET, less_margin));
         let shortage = available(&hardware).filter(|&available| available < budget);
         (settings.memory, settings.device, settings.threads) = (Some(budget), hardware.choice(), Some(threads));
         let (console, task_settings) = (Console::new(false), toml::Table::new());
         let (interrupt, ignored_precision) = (Arc::default(), hardware.set_precision(settings.precision).err());
-        Ok(Self { settings, hardware, console, interrupt, task_settings, budget, shortage, ignored_precision, pool })
+        let teams_peak = AtomicU64::new(0);
+        Ok(Self {
+            settings,
+            hardware,
+            console,
+            interrupt,
+            task_settings,
+            team,
+            teams_peak,
+            budget,
+            shortage,
+            ignored_precision,
+            pool,
+        })
     }
 
     /// Writes nothing to standard error.
@@ -79,7 +103,7 @@ impl Trainer {
 
     /// How `task` would be trained. Nothing is loaded or written.
     pub fn plan(&self, task: &impl Task) -> Plan {
-        self.plan_with(task, Some(&Optimizer::new(self.settings.optimizer, task.params())))
+        self.plan_with(task, Some(&Optimizer::new(self.settings.optimizer, task.params()).divided(task, self)))
     }
 
     /// Trains `task` in a new run folder. Afterwards its parameters hold the last step's weights.
@@ -130,7 +154,7 @@ impl Trainer {
     }
 
     pub(crate) fn plan_with(&self, task: &impl Task, optimizer: Option<&Optimizer>) -> Plan {
-        let room = self.shortage.unwrap_or(self.budget);
+        let room = self.room();
         let backend = Backend::new(&self.hardware, self.pool.current_num_threads());
         if self.settings.spill.is_some() {
             return self.plan_within(task, optimizer, room, backend.with_disk());
@@ -143,6 +167,11 @@ impl Trainer {
         plan
     }
 
+    /// What a plan may take.
+    pub(crate) fn room(&self) -> Bytes {
+        self.shortage.unwrap_or(self.budget)
+    }
+
     /// `plan` with its slower tier open, unless it has to be refused.
     pub(crate) fn opened(&self, plan: Plan) -> Result<Plan> {
         let mut plan = plan.accepted()?;
@@ -151,7 +180,13 @@ impl Trainer {
     }
 
     /// A plan that takes no more than `room`, else the leanest. It fits if it is within the budget.
-    fn plan_within(&self, task: &impl Task, optimizer: Option<&Optimizer>, room: Bytes, backend: Backend) -> Plan {
+    pub(crate) fn plan_within(
+        &self,
+        task: &impl Task,
+        optimizer: Option<&Optimizer>,
+        room: Bytes,
+        backend: Backend,
+    ) -> Plan {
         Plan::new(task, optimizer, self.settings.batch_size, room, backend).under(self.budget)
     }
 
@@ -183,7 +218,7 @@ impl Trainer {
         let passed_over = self.hardware.passed_over().iter().map(|reason| format!("Not using {reason}"));
         let ignored =
             self.ignored_precision.map(|reason| format!("warning: --precision has no effect, since {reason}"));
-        let notes = self.hardware.notes().into_iter().chain(ignored);
+        let notes = self.hardware.notes().into_iter().chain(ignored).chain(self.team.description());
         // Windows would not fail the allocations, but serve them from the host's memory at a fraction of the speed.
         passed_over.chain(notes).chain(self.shortage.map(|left| {
             format!("warning: the budget is {}, but the device has only {left} free; planning for that", self.budget)
@@ -205,15 +240,36 @@ impl Trainer {
             allowance: plan.allowance,
             console: &self.console,
             interrupt: &self.interrupt,
+            team: self.team,
             skip,
             watch: None,
         }
     }
 
-    /// The most memory, of the kind that the budget bounds, that the process has used so far.
+    /// The most memory, of the kind that the budget bounds, that the process has used so far, or another of its team.
     pub(crate) fn peak_memory(&self) -> Bytes {
-        self.hardware.peak_memory().map_or_else(system::peak_memory, Bytes)
+        let own = self.hardware.peak_memory().map_or_else(system::peak_memory, Bytes);
+        own.max(Bytes(self.teams_peak.load(Ordering::Relaxed)))
     }
+
+    /// Lets every process know the highest peak.
+    pub(crate) fn share_peaks(&self) -> Result<()> {
+        if !self.team.is_alone() {
+            let peaks = self.team.gather(self.peak_memory().0)?;
+            self.teams_peak.store(peaks.into_iter().max().unwrap_or(0), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// One for each core. Several `processes` on a machine divide its cores, whether or not the launcher has bound them.
+fn usual_threads(processes: usize) -> usize {
+    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    if processes == 1 {
+        return allowed;
+    }
+    let machine = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    (machine.map_or(allowed, |machine| machine.cpus().len()) / processes).clamp(1, allowed)
 }
 
 /// What is free on a GPU, and what this process's context has already taken. On the CPU, what `ulimit` leaves.

@@ -200,6 +200,17 @@ impl ImageSet {
         transform: Transform,
         allowance: Allowance,
     ) -> Prefetch<Result<Image, Skipped>> {
+        self.stream_at(order, start.., transform, allowance)
+    }
+
+    /// The items of [`ImageSet::stream`] at these `positions`, up to the first that is past its end.
+    pub fn stream_at(
+        &self,
+        order: Option<Key>,
+        positions: impl Iterator<Item = usize> + Send + 'static,
+        transform: Transform,
+        allowance: Allowance,
+    ) -> Prefetch<Result<Image, Skipped>> {
         let mut ids = self.lineup.ids(&self.ids).to_vec();
         if let Some(key) = order {
             key.named("order").rng().shuffle(&mut ids);
@@ -207,7 +218,7 @@ impl ImageSet {
         let (index, set) = (self.index.clone(), self.clone());
         let lineup = self.lineup.clone();
         let scratch = move |id| lineup.find(id).map_or(Bytes(0), |id| transform.scratch(&index.sample(id).header));
-        let jobs = ids.into_iter().skip(start).map(move |id| (id, scratch(id)));
+        let jobs = positions.map_while(move |position| ids.get(position).copied()).map(move |id| (id, scratch(id)));
         Prefetch::new(jobs, allowance, move |id| set.decode(id, &transform, order))
     }
 

@@ -231,6 +231,18 @@ impl Dataset {
         labels: bool,
         allowance: Allowance,
     ) -> Prefetch<Result<Frame, Skipped>> {
+        self.stream_at(order, start.., image_size, labels, allowance)
+    }
+
+    /// The items of [`Dataset::stream`] at these `positions`, up to the first that is past its end.
+    pub fn stream_at(
+        &self,
+        order: Option<Key>,
+        positions: impl Iterator<Item = usize> + Send + 'static,
+        image_size: [u32; 2],
+        labels: bool,
+        allowance: Allowance,
+    ) -> Prefetch<Result<Frame, Skipped>> {
         let mut ids = self.lineup.ids(&self.ids).to_vec();
         if let Some(key) = order {
             key.rng().shuffle(&mut ids);
@@ -241,7 +253,8 @@ impl Dataset {
             Ok(id) => (Ok(id as usize), frame::scratch(&planner, id as usize, image_size, labels)),
             Err(lost) => (Err(lost), Bytes(0)),
         };
-        Prefetch::new(ids.into_iter().skip(start).map(job), allowance, move |id| {
+        let jobs = positions.map_while(move |position| ids.get(position).copied()).map(job);
+        Prefetch::new(jobs, allowance, move |id| {
             frame::load(&loader, id?, image_size, labels).map_err(|failure| roster::diagnosed(&loader, failure))
         })
     }

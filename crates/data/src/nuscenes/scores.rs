@@ -1,11 +1,13 @@
 //! Intersection over union, by the benchmarks' rules: voxels are counted over all frames before any ratio is taken.
 
+use serde::{Deserialize, Serialize};
+
 use super::{CLASS_NAMES, FREE, LabelSource, Labels};
 
 const CLASSES: usize = CLASS_NAMES.len();
 
 /// Compares predictions with labels, over the voxels in [`Labels::mask`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scores {
     /// Voxels by label, then by prediction.
     confusion: [[u64; CLASSES]; CLASSES],
@@ -28,6 +30,12 @@ impl Scores {
         for ((&label, &scored), &predicted) in labels.classes.iter().zip(&labels.mask).zip(prediction) {
             self.confusion[usize::from(label)][usize::from(predicted)] += u64::from(scored);
         }
+    }
+
+    /// Counts the frames that `other` has counted.
+    pub fn merge(&mut self, other: &Self) {
+        let counts = self.confusion.as_flattened_mut().iter_mut().zip(other.confusion.as_flattened());
+        counts.for_each(|(count, more)| *count += more);
     }
 
     /// The IoU of occupied space, whatever its class. `None` if neither labels nor predictions have any.

@@ -20,7 +20,7 @@ use cubecl::{
 
 pub(crate) use super::failure::brief;
 pub(super) use super::failure::{Failure, lock};
-use super::{Accelerator, Limits, Precision, failure::unwound, trial};
+use super::{Accelerator, Connector, Limits, Precision, failure::unwound, trial};
 use crate::Result;
 
 pub(super) const MIB: u64 = 1 << 20;
@@ -80,6 +80,16 @@ pub(super) trait Driver: Send + Sync {
     /// Queues `product` with the vendor's library.
     fn multiply(&self, _client: &Client, _product: Product) -> Result<(), String> {
         Err("this device has no library of products".into())
+    }
+
+    /// What could connect the device to those of other processes.
+    fn connector(&self, _client: &Client) -> Result<Box<dyn Connector>, String> {
+        Err("NCCL does not serve this device".into())
+    }
+
+    /// The bytes that such a connection has added to the context.
+    fn connection_bytes(&self) -> u64 {
+        0
     }
 }
 
@@ -213,7 +223,7 @@ impl Accelerator for Gpu {
     }
 
     fn limits(&self) -> Limits {
-        self.limits
+        Limits { context: self.limits.context + self.driver.connection_bytes(), ..self.limits }
     }
 
     fn make_room(&self, bytes: u64) {
@@ -228,7 +238,7 @@ impl Accelerator for Gpu {
 
     fn peak(&self) -> u64 {
         let counted = || self.client.memory_report(MemoryScope::Device).usage().bytes_reserved;
-        let now = self.limits.context + self.driver.held().unwrap_or_else(counted);
+        let now = self.limits().context + self.driver.held().unwrap_or_else(counted);
         self.peak.fetch_max(now, Relaxed).max(now)
     }
 
@@ -237,7 +247,7 @@ impl Accelerator for Gpu {
     }
 
     fn reserve(&self, planned: u64, budget: u64) -> Result<(), String> {
-        let [planned, budget] = [planned, budget].map(|bytes| bytes.saturating_sub(self.limits.context));
+        let [planned, budget] = [planned, budget].map(|bytes| bytes.saturating_sub(self.limits().context));
         self.driver.reserve(&self.client, planned, budget)
     }
 
@@ -257,6 +267,10 @@ impl Accelerator for Gpu {
         _ = self.client.memory_cleanup();
         _ = self.finish();
         self.failure.forget();
+    }
+
+    fn connector(&self) -> Result<Box<dyn Connector>, String> {
+        self.driver.connector(&self.client)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use burn::tensor::Device;
 
-use super::{Accelerator, DeviceChoice, Kernels, Limits, Missing, Precision};
+use super::{Accelerator, Connector, DeviceChoice, Kernels, Limits, Missing, Precision};
 use crate::{Error, Result};
 
 /// A device that is known to work.
@@ -144,6 +144,12 @@ impl Hardware {
     /// Frees what a GPU holds for dropped tensors, and forgets its failure. Drop all that the failed work made first.
     pub fn recover(&self) {
         self.gpu.inspect(|gpu| gpu.recover());
+    }
+
+    /// What could connect this card to those of other processes, or why nothing can.
+    #[doc(hidden)]
+    pub fn connector(&self) -> Result<Box<dyn Connector>, String> {
+        self.gpu.ok_or("the device is the CPU")?.connector()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The one module that names devices. Everything else takes a Burn [`Device`] chosen at run time.
 
+mod cards;
 #[cfg(feature = "cuda")]
 mod cuda;
 #[cfg(feature = "gpu")]
@@ -21,6 +22,7 @@ mod wgpu;
 use std::{fmt, str::FromStr};
 
 use burn::{backend::DispatchDevice, tensor::Device};
+pub use cards::{Cards, Connector};
 pub use hardware::Hardware;
 pub use limits::Limits;
 pub use precision::Precision;
@@ -113,6 +115,7 @@ trait Accelerator: fmt::Debug + Sync {
     fn make_room(&self, bytes: u64);
     fn finish(&self) -> crate::Result<()>;
     fn recover(&self);
+    fn connector(&self) -> Result<Box<dyn Connector>, String>;
 }
 
 /// Why a GPU cannot be used, and what the user can do.

@@ -1,11 +1,13 @@
 //! Named parameters. They are declared by shape alone, so that a job can be planned before any weight exists.
 
 mod param;
+mod piece;
 mod slots;
 
 use burn::tensor::Device;
 pub use param::Param;
 use param::Role;
+pub use piece::{Piece, Side};
 
 /// How a parameter starts where no checkpoint gives it a value.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -165,7 +165,8 @@ impl Param {
     }
 
     /// Fails if its slower tier has, so that what was read from there is not to be trusted.
-    pub(crate) fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         match &self.slots().value {
             Slot::Away(blocks) => blocks.tier().check(),
             _ => Ok(()),
@@ -183,6 +184,7 @@ impl Param {
             return;
         }
         if trace::is_on() {
+            trace::notice_gradient(self.name());
             let written = if self.is_away() { block.len() } else { 0 };
             return trace::notice_given_back(add(self.traced(block)), written);
         }
@@ -246,7 +248,7 @@ impl Param {
 
     fn take_gradient_block(&self, block: Range<usize>) -> Tensor<1> {
         let gradient = self.slots().change.take(block);
-        gradient.unwrap_or_else(|| Tensor::zeros([self.elements()], &self.value::<1>().device()))
+        gradient.unwrap_or_else(|| store::zeros(self.elements(), &self.value::<1>().device()))
     }
 
     fn initial_block(&self, seed: u64, block: Range<usize>) -> Vec<f32> {
@@ -284,7 +286,7 @@ impl Param {
         panic!("`{}` has no value: load or initialise the parameters first", self.name())
     }
 
-    fn slots(&self) -> MutexGuard<'_, Slots> {
+    pub(super) fn slots(&self) -> MutexGuard<'_, Slots> {
         self.0.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

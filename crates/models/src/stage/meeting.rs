@@ -9,13 +9,13 @@
 //! | Backward | [`Outcome::tally`] | [`Outcome::conclude`] | [`Outcome::input_gradient`] |
 //!
 //! Rows belong to samples, not to slices, so the forward pass gives the same bits however the batch is cut. Only rows
-//! and tallies cross between slices, so a slice could as well be in another process.
+//! and tallies cross between slices, so a slice may as well be in [another process](super::peers).
 
 use std::ops::Range;
 
 use burn::tensor::{Shape, Tensor};
 
-use super::{Bundle, Pass, Tape, bundle::Entry, ranked, unranked};
+use super::{Bundle, Pass, Peers, Tape, bundle::Entry, ranked, summed, unranked};
 use crate::{
     ops::{Node, norm::Norm},
     trace,
@@ -44,6 +44,15 @@ pub(crate) trait Outcome: Send {
 
     /// Once all slices are tallied: adds to the gradients of the meeting's own parameters.
     fn conclude(&mut self);
+
+    /// The same where `peers` have tallied slices too. Parameters get the gradient of this process's tallies alone,
+    /// since their gradients are summed over the processes later.
+    fn conclude_among(&mut self, peers: &dyn Peers);
+
+    /// The outcome that the same rows would give again, if that takes less memory to keep than they do.
+    fn repeated(&self) -> Option<Box<dyn Outcome>> {
+        None
+    }
 
     /// The gradient of one slice's `x`, from that of its result. Its samples brought `rows`.
     fn input_gradient(&self, x: Tensor<1>, gradient: Tensor<1>, rows: Range<usize>) -> Tensor<1>;
@@ -123,6 +132,13 @@ impl Outcome for Evaluated {
     fn conclude(&mut self) {
         let (tape, gradient) = self.tape.take().zip(self.gradient.take()).expect("it was recorded and tallied");
         self.gradient = Some(tape.backward(gradient.into()).pop());
+    }
+
+    fn conclude_among(&mut self, peers: &dyn Peers) {
+        self.conclude();
+        let own = self.gradient.take().expect("it was concluded");
+        let dims = own.dims();
+        self.gradient = Some(summed(own.flatten(0, 1), peers).reshape(dims));
     }
 
     fn input_gradient(&self, _: Tensor<1>, _: Tensor<1>, rows: Range<usize>) -> Tensor<1> {

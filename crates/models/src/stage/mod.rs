@@ -4,6 +4,7 @@ mod bundle;
 mod meeting;
 mod parked;
 mod pass;
+mod peers;
 mod sweep;
 
 pub use bundle::Bundle;
@@ -12,6 +13,8 @@ use burn::tensor::Tensor;
 pub(crate) use meeting::{Meeting, Outcome, Shared};
 pub use parked::{Parked, Parking};
 pub use pass::Pass;
+pub use peers::Peers;
+pub(crate) use peers::summed;
 pub use sweep::Sweep;
 
 use crate::{

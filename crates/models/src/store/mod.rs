@@ -154,6 +154,14 @@ pub(crate) fn on_host_or_nan<const D: usize>(tensor: Tensor<D>) -> Host {
     on_host(tensor).unwrap_or_else(|_| Host::from_vec(vec![f32::NAN; shape.num_elements()], shape))
 }
 
+/// A flat tensor of zeros. Burn's own are written one by one on the CPU.
+pub(crate) fn zeros(count: usize, device: &Device) -> Tensor<1> {
+    match Kernels::of(device) {
+        Kernels::Cpu => Host::from_vec(vec![0.0; count], [count]).into_tensor(),
+        Kernels::Gpu => Tensor::zeros([count], device),
+    }
+}
+
 /// A tensor of any rank, whatever its type says.
 pub(crate) fn to_device(values: Vec<f32>, shape: Shape, device: &Device) -> Tensor<1> {
     match Kernels::of(device) {

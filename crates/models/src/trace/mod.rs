@@ -6,6 +6,7 @@
 
 mod burn_ops;
 mod cost;
+mod gradients;
 mod log;
 mod replay;
 
@@ -16,6 +17,8 @@ use std::{
 
 use burn::tensor::{Device, Tensor};
 pub use cost::{Cost, Meetings, Traced};
+pub use gradients::first_uses;
+pub(crate) use gradients::notice_gradient;
 use log::Note;
 pub use log::is_on;
 pub(crate) use log::{Call, kernels, notice_drops, notice_fetched, notice_given_back, notice_meeting, resident};
@@ -91,6 +94,7 @@ fn run_both_passes(stages: &[Stage]) -> Vec<String> {
     let mut bundle = Bundle::default();
     let mut tapes = Vec::<Tape>::new();
     for (stage, number) in stages.iter().zip(1..) {
+        gradients::notice_stage(number - 1);
         log::mark(Note::Forward, []);
         let (output, tape) = if number == stages.len() { stage.record_loss(bundle) } else { stage.record(bundle) };
         log::mark(Note::Output, output.tensors());
@@ -98,7 +102,8 @@ fn run_both_passes(stages: &[Stage]) -> Vec<String> {
         tapes.push(tape);
     }
     let mut gradients: Bundle = bundle.into_tensors().map(|output: Tensor<1>| output.ones_like()).collect();
-    for tape in tapes.into_iter().rev() {
+    for (stage, tape) in tapes.into_iter().enumerate().rev() {
+        gradients::notice_stage(stage);
         log::mark(Note::Backward, gradients.tensors());
         gradients = tape.backward(gradients);
         log::mark(Note::Done, gradients.tensors());

@@ -122,7 +122,8 @@ impl WeightsFile {
     }
 
     /// Some of those elements. They must be all if the file [reads whole tensors](Self::reads_whole_tensors).
-    fn read_part(&mut self, name: &str, shape: &[usize], part: Range<usize>) -> Result<Vec<f32>> {
+    #[doc(hidden)]
+    pub fn read_part(&mut self, name: &str, shape: &[usize], part: Range<usize>) -> Result<Vec<f32>> {
         let unfit =
             |cause: String| Error::invalid(&self.path, cause, "use the weights that belong to this config.json");
         match self.shape(name) {
@@ -181,6 +182,15 @@ fn convert(from: &mut impl Read, dtype: Dtype, count: usize) -> io::Result<Vec<f
 
 /// Writes `params` to a `.safetensors` file under their own names, in PyTorch's layouts, and syncs it to the disk.
 pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) -> Result<()> {
+    save_from(path, params, |_, _| Ok(false))
+}
+
+/// As [`save`], but `elsewhere` may write a parameter's elements in its place, and says whether it did.
+pub fn save_from<'a, E: From<Error>>(
+    path: &Path,
+    params: impl Iterator<Item = &'a Param> + Clone,
+    mut elsewhere: impl FnMut(&Param, &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<bool, E>,
+) -> Result<(), E> {
     let mut end = 0;
     let entries = params.clone().map(|param| {
         let data_offsets = (end, end + param.elements() * size_of::<f32>());
@@ -197,10 +207,13 @@ pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) ->
     let mut write = |bytes: &[u8]| file.write_all(bytes).map_err(Error::io(path));
     write(&(header.len() as u64).to_le_bytes())?;
     write(&header)?;
+    let mut write_values = |values: &[f32]| write(bytemuck::cast_slice(values));
     for param in params {
-        for_each_piece(param, |values| write(bytemuck::cast_slice(values)))?;
+        if !elsewhere(param, &mut write_values)? {
+            for_each_piece(param, &mut write_values)?;
+        }
     }
-    disk::sync(&file).map_err(Error::io(path))
+    Ok(disk::sync(&file).map_err(Error::io(path))?)
 }
 
 /// Shows `each` the elements of `param` in PyTorch's layout, a bounded piece at a time.

@@ -10,6 +10,8 @@ mod pickle;
 mod source;
 
 pub(crate) use disk::save_json;
+#[doc(hidden)]
+pub use file::save_from;
 pub use file::{WeightsFile, save};
 #[cfg(feature = "hub")]
 #[doc(hidden)]

@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Verb, advice::advise, check, eval, interrupt, layer::Layer, plan, predict, print, request::Request};
+use super::{
+    Verb, advice::advise, check, eval, interrupt, layer::Layer, plan, predict, print, request::Request, together,
+};
 use crate::{
     Error, Inference, Result, Summary, Trainer,
     console::clock,
@@ -14,11 +16,12 @@ use crate::{
     run::{Folder, REPORT},
     system,
     tasks::{Purpose, Recipe, note},
+    team::Team,
 };
 
 pub(super) fn run<T: Recipe>(verb: Verb, flags: Layer) -> Result<()> {
     let out = flags.first("out").map(PathBuf::from);
-    let mut request = Request::<T>::new(verb, flags)?;
+    let mut request = Team::current().first_on_each_machine(|| Request::<T>::new(verb, flags))?;
     let mut outcome = match verb {
         Verb::Train => train(&mut request),
         Verb::Plan { json, time } => return plan::run(&mut request, json, time),
@@ -34,9 +37,11 @@ pub(super) fn run<T: Recipe>(verb: Verb, flags: Layer) -> Result<()> {
 
 /// Finds the device, then indexes the data on the trainer's threads.
 pub(super) fn open<T: Recipe>(request: &mut Request<T>, purpose: Purpose) -> Result<(Trainer, T)> {
+    Team::current().compare_cards(request.settings.device)?;
     let trainer = Trainer::new(request.settings.clone())?;
+    together::connect_cards(&trainer)?;
     request.job.host_budget = trainer.settings.memory.filter(|_| trainer.hardware.limits().is_none());
-    let task = trainer.within(|| T::open(&mut request.job, purpose))?;
+    let task = trainer.team.first_on_each_machine(|| trainer.within(|| T::open(&mut request.job, purpose)))?;
     Ok((trainer.interrupted_by(interrupt::flag()), task))
 }
 
@@ -58,7 +63,9 @@ pub(super) fn infer<T: Recipe, R: Send>(
 }
 
 fn train<T: Recipe>(request: &mut Request<T>) -> Result<()> {
-    if !request.is_unnamed {
+    let leads = Team::current().leads();
+    request.is_unnamed &= leads;
+    if leads && !request.is_unnamed {
         Folder::check(&request.out, request.opening)?;
     }
     let (mut trainer, task) = open(request, Purpose::Train)?;
@@ -73,6 +80,9 @@ fn train<T: Recipe>(request: &mut Request<T>) -> Result<()> {
             _ = fs::remove_dir(out).and_then(|()| fs::remove_dir(out.with_file_name("")));
         }
     })?;
+    if !leads {
+        return summary.completed().map(drop);
+    }
     // The model is saved by now, so a page that cannot be written does not fail the run.
     let reported = trainer.within(|| write_report(&task, &summary, out));
     let reported = reported.inspect_err(|cause| note(format!("warning: there is no report: {cause}"))).is_ok();

@@ -16,6 +16,7 @@ mod request;
 mod scope;
 mod syntax;
 mod timing;
+mod together;
 
 use std::{
     ffi::OsString,
@@ -31,8 +32,9 @@ use layer::Layer;
 use lowburn_models::{Hardware, weights::Source};
 
 use crate::{
-    Error, Result,
+    Result, console,
     tasks::{self, Purpose, Recipe, note},
+    team::Team,
 };
 
 /// One task, with its type forgotten.
@@ -125,14 +127,9 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
-    let Err(error) = dispatch(&matches) else { return 0 };
-    note(format!("error: {error}"));
-    match error {
-        Error::Usage(_) => 2,
-        Error::DoesNotFit(_) => 3,
-        Error::Interrupted => 130,
-        _ => 1,
-    }
+    let outcome = together::run(&matches, || dispatch(&matches)).inspect_err(|error| note(format!("error: {error}")));
+    Team::current().leave();
+    outcome.map_or_else(|error| error.exit_code(), |()| 0)
 }
 
 fn command() -> Command {
@@ -251,6 +248,9 @@ fn task_of(model: &str) -> Result<&'static Entry> {
 
 /// Writes a result to standard output. A reader that has seen enough is no error.
 fn print(text: impl std::fmt::Display) -> Result<()> {
+    if console::is_silent() {
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{text}") {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(lowburn_data::Error::io("standard output")(cause).into())

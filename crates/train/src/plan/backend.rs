@@ -31,6 +31,8 @@ pub(crate) struct Backend {
     pub(crate) tier: Option<TierTerms>,
     /// Set once the parameters have their homes, which a later plan must keep.
     pub(crate) placement: Option<Placement>,
+    /// Set if another process of the job runs in sweeps.
+    pub(crate) must_sweep: bool,
     gpu: Option<Limits>,
 }
 
@@ -55,6 +57,7 @@ impl Backend {
             weight_price: 150.0,
             tier: None,
             placement: None,
+            must_sweep: false,
             gpu: None,
         };
         // A small card, by its data sheet: 3 TFLOPS, 200 GB/s, 1 ms of launches a stage.

@@ -10,6 +10,7 @@ mod costs;
 mod placement;
 mod schedule;
 mod search;
+mod sharing;
 mod sweeps;
 mod table;
 
@@ -26,6 +27,7 @@ pub(crate) use placement::Placement;
 use schedule::Schedule;
 use search::{Candidate, Search};
 use serde::Serialize;
+use sharing::Sharing;
 pub(crate) use sweeps::{Sweeps, Unit};
 
 use crate::{Outline, Result, Task, optimizer::Optimizer};
@@ -50,6 +52,8 @@ pub struct Plan {
     pub minimum_bytes: Bytes,
     /// The samples of one step.
     pub batch_size: usize,
+    /// The processes that split each batch. Every figure of memory is for one of them.
+    pub processes: usize,
     /// The samples that run at once, if all are of the largest size. Smaller ones may run in larger groups.
     pub micro_batch: usize,
     /// Where the memory goes.
@@ -131,6 +135,9 @@ impl Plan {
     ) -> Self {
         let outline = task.outline();
         let batch_size = batch_size.min(outline.samples.max(1).try_into().unwrap_or(usize::MAX));
+        let division = optimizer.and_then(|optimizer| optimizer.division.as_ref());
+        let sharing = division.map(|division| Sharing::new(division, batch_size, task.params()));
+        let batch_size = batch_size.div_ceil(division.map_or(1, |division| division.team.size()));
         let decoders = backend.threads.min(MOST_DECODERS);
         // With the CPU spilling, a second batch of samples would cost more than the wait for it does.
         let ahead =
@@ -141,7 +148,7 @@ impl Plan {
             + outline.sample_bytes * batch_size;
         let moments = optimizer.map(Optimizer::moments_per_weight);
         let costs = Costs::new(backend.kernels, backend.tier.map_or(0.0, |tier| tier.price));
-        let search = Search { task, outline: &outline, moments, batch_size, data, budget, backend, costs };
+        let search = Search { task, outline: &outline, moments, batch_size, sharing, data, budget, backend, costs };
         Self::from_search(&search, allowance)
     }
 
@@ -158,7 +165,8 @@ impl Plan {
             budget_bytes: search.budget,
             planned_bytes: breakdown.total(),
             minimum_bytes: Bytes(found.leanest.total.0.checked_next_multiple_of(1 << 20).unwrap_or(u64::MAX)),
-            batch_size: search.batch_size,
+            batch_size: search.whole_batch(),
+            processes: search.sharing.map_or(1, |sharing| sharing.division.team.size()),
             micro_batch: best.route.micro_batch,
             breakdown,
             host_bytes: search.host_bytes(&best, &schedule.worst, if spills { Bytes(0) } else { offloaded.total() }),
@@ -211,7 +219,8 @@ impl<T: Task> Search<'_, T> {
         // A bundle that is being read from the slower tier, and one that is being written.
         let bundle = Bytes(costs.iter().map(|cost| cost.output).max().filter(|_| best.route.parked > 0).unwrap_or(0));
         let running = inputs + largest.unwrap_or_default() * 2 + bundle * 2 + best.placed.ahead + offloaded;
-        let all = self.backend.host_overhead + self.data + running.max(self.outline.indexing_bytes);
+        let shared = self.sharing.map_or(Bytes(0), |sharing| sharing.on_host());
+        let all = self.backend.host_overhead + shared + self.data + running.max(self.outline.indexing_bytes);
         (self.backend.kernels != Kernels::Cpu).then_some(all)
     }
 

@@ -10,6 +10,7 @@ use super::{
     chain::{self, Chain, Point},
     costs::{Costs, Load},
     placement::{Placed, Placement},
+    sharing::Sharing,
     sweeps::{self, Batched},
 };
 use crate::{Outline, Task};
@@ -26,7 +27,9 @@ pub(super) struct Search<'a, T> {
     pub(super) outline: &'a Outline,
     /// The optimizer's tensors for each weight; `None` plans forward passes alone.
     pub(super) moments: Option<usize>,
+    /// The samples of a step that are this process's.
     pub(super) batch_size: usize,
+    pub(super) sharing: Option<Sharing<'a>>,
     /// What the index and the samples take on the host.
     pub(super) data: Bytes,
     pub(super) budget: Bytes,
@@ -97,7 +100,15 @@ impl<T: Task> Search<'_, T> {
     }
 
     pub(super) fn batched(&self, placement: Placement) -> Batched {
-        Batched::new(&self.worst_costs(1, placement), &self.worst_costs(self.batch_size, placement), self.batch_size)
+        let (one, whole) = (self.worst_costs(1, placement), self.worst_costs(self.whole_batch(), placement));
+        let mut batched = Batched::new(&one, &whole, self.batch_size);
+        batched.gathered += self.sharing.map_or(0, |_| Sharing::meetings(&one, &whole));
+        batched
+    }
+
+    /// The samples of a step, in all processes together.
+    pub(super) fn whole_batch(&self) -> usize {
+        self.sharing.map_or(self.batch_size, |sharing| sharing.batch_size)
     }
 
     pub(super) fn breakdown(&self, route: &Route, placed: &Placed) -> Breakdown {
@@ -110,8 +121,9 @@ impl<T: Task> Search<'_, T> {
         let tensors = held.weights + held.gradients + held.optimizer;
         let indexing = Bytes(on_host(self.outline.indexing_bytes).0.saturating_sub(tensors.0));
         let activations = Bytes(route.peak).max(held.activations) + on_host(placed.ahead);
+        let shared = self.sharing.map_or(Bytes(0), |sharing| sharing.overhead(&self.backend, placed));
         Breakdown {
-            overhead: self.backend.overhead(activations.0, route.stages),
+            overhead: self.backend.overhead(activations.0, route.stages) + shared,
             weights: held.weights,
             gradients: held.gradients,
             optimizer: held.optimizer,
@@ -134,7 +146,8 @@ impl<T: Task> Search<'_, T> {
             }
         };
         let apply = |placement: Placement| placement.apply(params, self.moments, &self.backend);
-        groups.into_iter().map(|group| group.into_iter().map(apply).collect()).collect()
+        let divide = |placed| self.sharing.map_or(placed, |sharing| sharing.divide(placed, &self.backend));
+        groups.into_iter().map(|group| group.into_iter().map(apply).map(divide).collect()).collect()
     }
 
     /// Tries larger and larger micro-batches, until they no longer fit or can no longer gain. So no trace is made of
@@ -145,7 +158,11 @@ impl<T: Task> Search<'_, T> {
         let meets = self.worst_costs(1, placement).iter().any(|cost| sweeps::meetings(cost).is_some());
         let splits = self.moments.is_none() || (self.outline.independent && !meets);
         if !splits {
-            candidates.extend(self.place(self.routes(self.batch_size, placement), placements));
+            // Meetings take in the rows of the other processes too.
+            let gathered = self.sharing.map_or(0, |_| self.batched(placement).gathered);
+            let routes = self.routes(self.batch_size, placement).into_iter().filter(|_| !self.backend.must_sweep);
+            let routes = routes.map(|route| Route { peak: route.peak.saturating_add(gathered), ..route });
+            candidates.extend(self.place(routes.collect(), placements));
             floor += least_time / 3.0;
         }
         let batched = OnceCell::new();

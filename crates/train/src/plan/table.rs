@@ -23,14 +23,19 @@ impl fmt::Display for Plan {
             writeln!(f, "  {:<12}{host:>10}  outside the budget", "host")?;
         }
         self.write_offloaded(f)?;
-        match self.batch_size.div_ceil(self.micro_batch) {
-            1 => writeln!(f, "  batch       {} at once", self.batch_size)?,
+        let share = self.batch_size.div_ceil(self.processes);
+        if self.processes > 1 {
+            let (processes, whole) = (self.processes, self.batch_size);
+            writeln!(f, "  processes   {processes} split each batch of {whole}; this plan is for one of them")?;
+        }
+        match share.div_ceil(self.micro_batch) {
+            1 => writeln!(f, "  batch       {share} at once")?,
             slices if self.schedule.sweeps.is_some() => writeln!(
                 f,
                 "  batch       {}, in up to {slices} slices of {} that meet where the model needs them to",
-                self.batch_size, self.micro_batch
+                share, self.micro_batch
             )?,
-            parts => writeln!(f, "  batch       {}, in up to {parts} parts of {}", self.batch_size, self.micro_batch)?,
+            parts => writeln!(f, "  batch       {}, in up to {parts} parts of {}", share, self.micro_batch)?,
         }
         match &self.recomputed[..] {
             [] => writeln!(f, "  recomputed  nothing")?,

@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use burn::tensor::Device;
 use lowburn_data::Error as FileError;
 use lowburn_models::{
     Params,
@@ -18,7 +17,7 @@ use super::{
     model::{self, MODEL},
     read_versioned, remove, replace_folder, settle_folder, write_json,
 };
-use crate::{Result, console::Console, system};
+use crate::{Result, Trainer, console::Console, optimizer::Optimizer, system};
 
 const STATE: &str = "state.json";
 const TENSORS: [&str; 2] = ["weights.safetensors", "optimizer.safetensors"];
@@ -34,15 +33,14 @@ impl Checkpoints {
         &self,
         state: &State,
         weights: &Params,
-        optimizer: &Params,
+        optimizer: &Optimizer,
         fallback: Option<u64>,
     ) -> Result<()> {
         let others = self.steps()?.into_iter().filter(|&step| Some(step) != fallback);
         others.map(|step| self.folder(step)).try_for_each(|folder| discard(&folder))?;
         replace_folder(&self.folder(state.step), |folder| {
-            for (name, params) in TENSORS.iter().zip([weights, optimizer]) {
-                weights::save(&folder.join(name), params.iter())?;
-            }
+            weights::save(&folder.join(TENSORS[0]), weights.iter())?;
+            optimizer.save(&folder.join(TENSORS[1]))?;
             write_json(&folder.join(STATE), state)?;
             write_json(&folder.join(CHECKSUMS), &checksums::of_folder(folder).map_err(FileError::io(folder))?)?;
             let earlier_best = state.best.iter().filter(|best| best.step < state.step);
@@ -54,27 +52,27 @@ impl Checkpoints {
     }
 
     /// Loads the newest checkpoint that is intact. `None` if none was ever saved.
-    pub(crate) fn load(
-        &self,
-        weights: &Params,
-        optimizer: &Params,
-        device: &Device,
-        console: &Console,
-    ) -> Result<Option<State>> {
-        let folders = self.folders()?;
-        for folder in &folders {
-            if let Err(cause) = verify(folder) {
+    pub(crate) fn load(&self, weights: &Params, optimizer: &Optimizer, trainer: &Trainer) -> Result<Option<State>> {
+        let Some(step) = trainer.team.on_leader(|| self.newest_intact(&trainer.console))? else { return Ok(None) };
+        let (folder, device) = (self.folder(step), trainer.hardware.device());
+        let state = read_versioned(&folder.join(STATE))?;
+        let mut file = WeightsFile::open(&folder.join(TENSORS[0]))?;
+        weights.iter().try_for_each(|param| file.load(param.name(), param, device))?;
+        optimizer.load(&folder.join(TENSORS[1]), device)?;
+        Ok(Some(state))
+    }
+
+    fn newest_intact(&self, console: &Console) -> Result<Option<u64>> {
+        let steps = self.steps()?;
+        for &step in &steps {
+            let folder = self.folder(step);
+            if let Err(cause) = verify(&folder) {
                 console.note(format!("warning: the checkpoint {} is damaged ({cause})", folder.display()));
                 continue;
             }
-            let state = read_versioned(&folder.join(STATE))?;
-            for (name, params) in TENSORS.iter().zip([weights, optimizer]) {
-                let mut file = WeightsFile::open(&folder.join(name))?;
-                params.iter().try_for_each(|param| file.load(param.name(), param, device))?;
-            }
-            return Ok(Some(state));
+            return Ok(Some(step));
         }
-        if folders.is_empty() {
+        if steps.is_empty() {
             return Ok(None);
         }
         let remedy = "restore one from a copy, or delete this folder to resume from the first step";

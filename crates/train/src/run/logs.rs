@@ -54,11 +54,16 @@ pub(crate) struct Marks {
 
 pub(crate) struct Logs<'a> {
     trainer: &'a Trainer,
+    /// The leader's. The other processes only keep track of the samples that fail.
+    files: Option<Files>,
+    marks: RefCell<Marks>,
+    mentions: Mentions,
+}
+
+struct Files {
     metrics: Log,
     skipped: Log,
     events: Log,
-    marks: RefCell<Marks>,
-    mentions: Mentions,
 }
 
 impl<'a> Logs<'a> {
@@ -69,23 +74,27 @@ impl<'a> Logs<'a> {
         marks: &Marks,
         mut indexed: impl Iterator<Item = Skipped>,
     ) -> Result<Self> {
-        let metrics = Log::of_lines(folder.join(METRICS), marks.metrics_bytes)?;
-        let skipped = Log::of_lines(folder.join(SKIPPED), marks.skipped_bytes)?;
-        let events = Log::of_events(folder.join(EVENTS), marks.events_bytes)?;
-        let (marks, mentions) = (RefCell::new(marks.clone()), Mentions::default());
-        let logs = Self { trainer, metrics, skipped, events, marks, mentions };
-        if logs.skipped.len()? == 0 {
-            logs.skipped.append(b"source,reason\n")?;
+        let open = || -> Result<Files> {
+            let metrics = Log::of_lines(folder.join(METRICS), marks.metrics_bytes)?;
+            let skipped = Log::of_lines(folder.join(SKIPPED), marks.skipped_bytes)?;
+            Ok(Files { metrics, skipped, events: Log::of_events(folder.join(EVENTS), marks.events_bytes)? })
+        };
+        let files = trainer.team.leads().then(open).transpose()?;
+        let logs = Self { trainer, files, marks: RefCell::new(marks.clone()), mentions: Mentions::default() };
+        let Some(Files { skipped, .. }) = &logs.files else { return Ok(logs) };
+        if skipped.len()? == 0 {
+            skipped.append(b"source,reason\n")?;
             logs.marks.replace_with(|marks| Marks { skipped: 0, failed: BTreeSet::new(), ..*marks });
             indexed.try_for_each(|skipped| logs.list(&skipped))?;
         }
         if let count @ 1.. = logs.marks.borrow().skipped {
-            trainer.console.note(format!("{count} skipped in all; see {}", logs.skipped.path.display()));
+            trainer.console.note(format!("{count} skipped in all; see {}", skipped.path.display()));
         }
         Ok(logs)
     }
 
     pub(crate) fn step(&self, line: &StepLine) -> Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
         let numbers = [
             ("train/loss", line.loss),
             ("train/grad_norm", line.grad_norm),
@@ -94,14 +103,15 @@ impl<'a> Logs<'a> {
             ("memory/peak_mib", Some(line.peak_bytes.0 as f64 / Bytes::mib(1).0 as f64)),
         ];
         let numbers = numbers.into_iter().filter_map(|(tag, number)| Some((tag.into(), number?)));
-        self.events.append(&events::scalars(line.step, numbers))?;
-        self.metrics.append_json(line)
+        files.events.append(&events::scalars(line.step, numbers))?;
+        files.metrics.append_json(line)
     }
 
     pub(crate) fn evaluation(&self, step: u64, epoch: u64, samples: u64, scores: &Scores) -> Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
         let numbers = scores.values.iter().filter_map(|(name, score)| Some((format!("eval/{name}"), score.as_f64()?)));
-        self.events.append(&events::scalars(step, numbers))?;
-        self.metrics.append_json(&json!({ "step": step, "epoch": epoch, "samples": samples, "eval": scores.values }))
+        files.events.append(&events::scalars(step, numbers))?;
+        files.metrics.append_json(&json!({ "step": step, "epoch": epoch, "samples": samples, "eval": scores.values }))
     }
 
     /// Records a sample that failed after indexing. Once too many have for each to be remembered, only those of the
@@ -123,18 +133,20 @@ impl<'a> Logs<'a> {
     }
 
     fn list(&self, skipped: &Skipped) -> Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
         let mut row = csv::Writer::from_writer(Vec::new());
         let written = row.write_record([&skipped.source, &skipped.reason].map(|cell| as_text(cell).into_owned()));
-        written.map_err(io::Error::from).and_then(|()| row.flush()).map_err(FileError::io(&self.skipped.path))?;
-        self.skipped.append(row.get_ref())?;
+        written.map_err(io::Error::from).and_then(|()| row.flush()).map_err(FileError::io(&files.skipped.path))?;
+        files.skipped.append(row.get_ref())?;
         self.marks.borrow_mut().skipped += 1;
         self.mentions.add(self.trainer, skipped)
     }
 
     /// Syncs the logs to the disk, and says how far they have come.
     pub(crate) fn mark(&self) -> Result<Marks> {
+        let Some(files) = &self.files else { return Ok(self.marks.borrow().clone()) };
         let (metrics_bytes, skipped_bytes, events_bytes) =
-            (self.metrics.sync()?, self.skipped.sync()?, self.events.sync()?);
+            (files.metrics.sync()?, files.skipped.sync()?, files.events.sync()?);
         Ok(Marks { metrics_bytes, skipped_bytes, events_bytes, ..self.marks.borrow().clone() })
     }
 }

@@ -70,11 +70,11 @@ struct Identity {
     fingerprint: String,
 }
 
-/// A run folder that this process alone may write to.
+/// A run folder that this process alone may write to. Of a job's processes, all but the leader only read it.
 pub(crate) struct Folder {
     path: PathBuf,
     /// The system drops the lock with the process, however that ends.
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Folder {
@@ -92,6 +92,9 @@ impl Folder {
 
     /// Locks the folder, and checks that any run in it is this one.
     pub(crate) fn claim(path: &Path, opening: Opening, trainer: &Trainer, outline: &Outline) -> Result<Self> {
+        if !trainer.team.leads() {
+            return Ok(Self { path: path.to_owned(), _lock: None });
+        }
         Self::check(path, opening)?;
         fs::create_dir_all(path).map_err(FileError::io(path))?;
         let lock = File::options().create(true).write(true).truncate(false).open(path.join(".lock"));
@@ -107,7 +110,7 @@ impl Folder {
             }
         }
         Self::check(path, opening)?;
-        let folder = Self { path: path.to_owned(), _lock: lock };
+        let folder = Self { path: path.to_owned(), _lock: Some(lock) };
         if path.join(CONFIG).is_file() {
             folder.compare(trainer, outline)?;
             folder.settle_models()?;
@@ -171,7 +174,7 @@ pub(crate) fn cannot_resume(folder: &Path, difference: String) -> crate::Error {
     FileError::invalid(folder, format!("cannot resume, because {difference}"), remedy).into()
 }
 
-fn settings_table(trainer: &Trainer) -> Result<toml::Table> {
+pub(crate) fn settings_table(trainer: &Trainer) -> Result<toml::Table> {
     let mut table = toml::Table::try_from(&trainer.settings).map_err(|cause| crate::Error::Usage(cause.to_string()))?;
     table.extend(trainer.task_settings.clone());
     Ok(table)

@@ -123,7 +123,9 @@ impl Folder {
             eval_last: state.last.clone().filter(|_| state.evaluated == Some(state.step) && model_step < state.step),
             plan: plan.clone(),
         };
-        write_json(&self.path.join("summary.json"), &summary)?;
+        if trainer.team.leads() {
+            write_json(&self.path.join("summary.json"), &summary)?;
+        }
         Ok(summary)
     }
 

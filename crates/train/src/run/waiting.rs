@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn a_model_that_cannot_be_swapped_in_waits_until_a_later_one_or_the_end() {
         let run = tempfile::tempdir().unwrap();
-        let folder = Folder { path: run.path().to_owned(), _lock: tempfile::tempfile().unwrap() };
+        let folder = Folder { path: run.path().to_owned(), _lock: None };
         let model = run.path().join(MODEL);
         let export = |text: &'static str| {
             move |to: &Path| -> Result<()> { Ok(fs::write(to.join("weights"), text).map_err(FileError::io(to))?) }

@@ -6,6 +6,7 @@ use lowburn_models::{
     execution::{Parked, Parking},
 };
 
+use super::Passed;
 use crate::plan::Action;
 
 /// What the last of the stages ends in.
@@ -24,11 +25,18 @@ pub(super) struct Outcome {
 }
 
 /// Runs all of a model's `stages`, and returns the micro-batch's share of the loss.
-pub(super) fn run_to_loss(stages: &[Stage], actions: &[Action], parking: Parking) -> Tensor<1> {
-    run(stages, actions, Bundle::default(), Ending::Loss, parking).loss.expect("the stages end in the loss")
+pub(super) fn run_to_loss(stages: &[Stage], actions: &[Action], parking: Parking, passed: Passed) -> Tensor<1> {
+    run(stages, actions, Bundle::default(), Ending::Loss, parking, passed).loss.expect("the stages end in the loss")
 }
 
-pub(super) fn run(stages: &[Stage], actions: &[Action], input: Bundle, ending: Ending, parking: Parking) -> Outcome {
+pub(super) fn run(
+    stages: &[Stage],
+    actions: &[Action],
+    input: Bundle,
+    ending: Ending,
+    parking: Parking,
+    passed: Passed,
+) -> Outcome {
     let recorded = actions.iter().filter(|action| matches!(action, Action::Record(_))).count();
     assert_eq!(stages.len(), recorded, "a task must give one cost for each stage");
     let (loss_stage, mut gradient) = match ending {
@@ -54,6 +62,7 @@ pub(super) fn run(stages: &[Stage], actions: &[Action], input: Bundle, ending: E
                 }
                 drop(current);
                 gradient = tapes.pop().expect("a schedule records a stage before it").backward(gradient);
+                passed(stage);
                 Bundle::default()
             }
             Action::Hold { parked } => {

@@ -2,10 +2,18 @@
 
 mod chain;
 mod sweeps;
+mod together;
+
+use std::sync::Arc;
 
 use burn::tensor::Tensor;
 use lowburn_data::Key;
-use lowburn_models::{Hardware, Stage, execution::Parking, ops};
+use lowburn_models::{
+    Hardware, Stage,
+    execution::{Parking, Peers},
+    ops,
+};
+pub(crate) use together::differentiate_together;
 
 use crate::{Batch, Plan, Result, Task, plan::Action};
 
@@ -21,7 +29,11 @@ struct Slice<'a> {
     stages: Vec<Stage<'a>>,
     /// For each unit of stages; without sweeps, all stages are one.
     actions: Vec<Vec<Action>>,
+    is_last: bool,
 }
+
+/// Is told of each stage that a backward pass has left.
+type Passed<'a> = &'a dyn Fn(usize);
 
 /// Adds the gradient of the loss of `samples` to the task's parameters.
 pub(crate) fn differentiate<T: Task>(
@@ -31,29 +43,51 @@ pub(crate) fn differentiate<T: Task>(
     key: Key,
     hardware: &Hardware,
 ) -> Result<Measured> {
-    let totals = totals(task, samples);
-    let sizes: Vec<usize> = samples.iter().map(|sample| task.size(sample)).collect();
-    let mut done = 0;
-    let slices = std::iter::from_fn(|| {
-        let next = (done < samples.len()).then(|| plan.schedule.next_micro_batch(task, &sizes[done..]))?;
-        let samples = &samples[done..][..next.count];
-        done += next.count;
-        let stages = task.stages(Batch { samples, totals: &totals, key, device: hardware.device() });
-        Some(Slice { stages, actions: next.actions })
-    });
-    let parking = Parking { hardware, tier: plan.tier.as_ref() };
-    let shares = match &plan.schedule.sweeps {
-        Some(sweeps) => sweeps::run(sweeps, &slices.collect::<Vec<_>>(), parking),
-        None => slices.map(|slice| chain::run_to_loss(&slice.stages, &slice.actions[0], parking)).collect(),
-    };
+    let batch = Batch { samples, totals: &totals(task, samples), key, device: hardware.device() };
+    let shares = run_slices(task, plan, &batch, hardware, None, &drop);
     let loss = ops::read(Tensor::cat(shares, 0))?.into_iter().map(f64::from).sum();
     let gradient_norm = ops::gradient_norm(task.params())?;
     plan.check_tier()?;
     Ok(Measured { loss, gradient_norm })
 }
 
+/// Runs this process's samples forward and back, and returns their shares of the loss. Its meetings take in `peers`.
+/// `passed` hears only of the last backward pass through each stage.
+fn run_slices<T: Task>(
+    task: &T,
+    plan: &Plan,
+    &Batch { samples, totals, key, device }: &Batch<T::Sample>,
+    hardware: &Hardware,
+    peers: Option<&Arc<dyn Peers>>,
+    passed: Passed,
+) -> Vec<Tensor<1>> {
+    let sizes: Vec<usize> = samples.iter().map(|sample| task.size(sample)).collect();
+    let mut done = 0;
+    let slices = std::iter::from_fn(|| {
+        let next = (done < samples.len()).then(|| plan.schedule.next_micro_batch(task, &sizes[done..]))?;
+        let mut stages = task.stages(Batch { samples: &samples[done..][..next.count], totals, key, device });
+        if let Some(peers) = peers {
+            stages = stages.into_iter().map(|stage| stage.among(peers)).collect();
+        }
+        done += next.count;
+        Some(Slice { stages, actions: next.actions, is_last: done == samples.len() })
+    });
+    let parking = Parking { hardware, tier: plan.tier.as_ref() };
+    let alone = |slice: Slice| {
+        chain::run_to_loss(&slice.stages, &slice.actions[0], parking, if slice.is_last { passed } else { &drop })
+    };
+    match &plan.schedule.sweeps {
+        Some(sweeps) => sweeps::run(sweeps, &slices.collect::<Vec<_>>(), parking, passed),
+        None => slices.map(alone).collect(),
+    }
+}
+
 /// For each term of the loss, the sum of the samples' weights.
 pub(crate) fn totals<T: Task + ?Sized>(task: &T, samples: &[T::Sample]) -> Vec<f64> {
+    sum_of(samples.iter().map(|sample| task.weights(sample)))
+}
+
+fn sum_of(weights: impl Iterator<Item = Vec<f64>>) -> Vec<f64> {
     let add = |sums: Vec<f64>, weights: Vec<f64>| sums.iter().zip(weights).map(|(sum, weight)| sum + weight).collect();
-    samples.iter().map(|sample| task.weights(sample)).reduce(add).unwrap_or_default()
+    weights.reduce(add).unwrap_or_default()
 }

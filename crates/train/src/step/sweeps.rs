@@ -7,7 +7,7 @@ use lowburn_models::{
 };
 
 use super::{
-    Slice,
+    Passed, Slice,
     chain::{self, Ending},
 };
 use crate::plan::{Action, Sweeps, Unit};
@@ -31,7 +31,7 @@ struct Sweeper<'a, 'b> {
 }
 
 /// Runs `slices` forward and backward, and returns their shares of the loss.
-pub(super) fn run(sweeps: &Sweeps, slices: &[Slice], parking: Parking) -> Vec<Tensor<1>> {
+pub(super) fn run(sweeps: &Sweeps, slices: &[Slice], parking: Parking, passed: Passed) -> Vec<Tensor<1>> {
     let parking = Parking { tier: parking.tier.filter(|_| sweeps.parks), ..parking };
     let mut sweeper = Sweeper { units: &sweeps.units, slices, parking, shares: Vec::new() };
     let empty = || vec![Parked::default(); slices.len()];
@@ -49,6 +49,7 @@ pub(super) fn run(sweeps: &Sweeps, slices: &[Slice], parking: Parking) -> Vec<Te
             Action::Backward(unit) => {
                 drop(current);
                 gradients = sweeper.backward(unit, kept.pop().expect("a unit is recorded first"), gradients);
+                passed(sweeps.units[unit].stages.start);
                 empty()
             }
             Action::Hold { .. } => {
@@ -95,7 +96,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
             let (input, gradient) = pair.split_at(count);
             let ending = if self.is_last(unit) { Ending::Loss } else { Ending::Gradient(gradient) };
             let outcome =
-                chain::run(self.stages(unit, slice), &self.slices[slice].actions[unit], input, ending, parking);
+                chain::run(self.stages(unit, slice), &self.slices[slice].actions[unit], input, ending, parking, &drop);
             self.shares.extend(outcome.loss);
             outcome.gradient
         })

@@ -131,7 +131,7 @@ pub(crate) fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-/// Has `kill` and a closing terminal call `request_stop`, and end the process if that returns false. These often come
+/// Has `kill`, a closing terminal and SIGUSR1, which launchers pass on, call `request_stop`, and end the process if that returns false. These often come
 /// several times, so a repeat does nothing more. A process that `nohup` started goes on ignoring hang-ups.
 #[cfg(feature = "cli")]
 pub(crate) fn on_termination(request_stop: fn() -> bool) {
@@ -148,6 +148,7 @@ pub(crate) fn on_termination(request_stop: fn() -> bool) {
     // SAFETY: the handler touches only atomics, and ignoring a signal runs no code of ours.
     unsafe {
         libc::signal(libc::SIGTERM, handler);
+        libc::signal(libc::SIGUSR1, handler);
         if libc::signal(libc::SIGHUP, libc::SIG_IGN) != libc::SIG_IGN {
             libc::signal(libc::SIGHUP, handler);
         }

@@ -1,17 +1,17 @@
 //! The training loop.
 
 mod reading;
+mod saving;
 mod scoring;
 
 use std::{
-    collections::BTreeMap,
     path::Path,
     sync::atomic::Ordering,
     time::{Duration, Instant},
 };
 
 use lowburn_data::Key;
-use lowburn_models::{Error as ModelError, Param, ops};
+use lowburn_models::{Error as ModelError, Param};
 #[cfg(feature = "cli")]
 pub(crate) use reading::MOST_LOST;
 pub(crate) use reading::is_few;
@@ -50,14 +50,16 @@ struct Run<'a, T: Task> {
 /// An interrupted run is saved, and its summary says that it is not finished.
 pub(crate) fn run<T: Task>(trainer: &Trainer, task: &T, folder: &Path, opening: Opening) -> Result<Summary> {
     let mut run = Run::start(trainer, task, folder, opening)?;
-    match run.train() {
-        Ok(()) | Err(Error::Interrupted) => run.save().and_then(|()| run.conclude()),
+    match trainer.team.agree(run.train()) {
+        Ok(()) => run.save().and_then(|()| run.conclude()),
+        Err(stop) if stop.is_interrupt() => run.save().and_then(|()| run.conclude()),
         Err(Error::Model(ModelError::Device(cause))) => {
             run.recover();
             Err(Error::DeviceFailed { cause, saved: run.rescue() })
         }
         // The weights are sound, so the steps since the last checkpoint need not be lost.
-        Err(failure @ (Error::File(_) | Error::Strict(_) | Error::DataGone { .. })) => {
+        Err(failure) if failure.leaves_sound_state() => {
+            run.recover();
             let saved = run.rescue().or(run.saved.as_ref().map(|state| state.step)).unwrap_or(0);
             trainer.console.note(format!("The run has stopped. --resume goes on after step {saved}"));
             Err(failure)
@@ -71,10 +73,12 @@ impl<'a, T: Task> Run<'a, T> {
     fn start(trainer: &'a Trainer, task: &'a T, folder: &Path, opening: Opening) -> Result<Self> {
         let (settings, console, device) = (&trainer.settings, &trainer.console, trainer.hardware.device());
         let (outline, optimizer) = (task.outline(), Optimizer::new(settings.optimizer, task.params()));
+        let (team, optimizer) = (trainer.team, optimizer.divided(task, trainer));
+        trainer.check_same_job(task, &outline)?;
         if outline.samples == 0 {
             return Err(Error::Usage(format!("there are no {} to train on; check --data", outline.unit)));
         }
-        let plan = trainer.plan_with(task, Some(&optimizer));
+        let plan = trainer.compatible_plan(task, &optimizer, trainer.plan_with(task, Some(&optimizer)))?;
         console.note(trainer.describe(&outline, &plan));
         let plan = trainer.opened(plan)?;
         if let Some(skipped) = task.skipped().next().filter(|_| settings.strict) {
@@ -83,25 +87,29 @@ impl<'a, T: Task> Run<'a, T> {
         let steps_per_epoch = outline.samples.div_ceil(settings.batch_size as u64);
         let steps = settings.steps(steps_per_epoch);
 
+        // No folder is made for a job that another process refuses.
+        team.agree(Ok(()))?;
         let folder = Folder::claim(folder, opening, trainer, &outline)?;
-        plan.house(task.params(), &optimizer.state, device);
+        plan.house(task.params(), optimizer.held(), device);
         system::settle();
         trainer.reserve(&plan);
-        let saved = folder.checkpoints().load(task.params(), &optimizer.state, device, console)?;
+        let saved = folder.checkpoints().load(task.params(), &optimizer, trainer)?;
         let state = match saved.clone() {
             Some(state) => state.resumed(steps, console)?,
             None => {
-                task.load(settings.seed, device)?;
-                optimizer.state.initialise(0, device);
+                team.on_leader(|| task.load(settings.seed, device))?;
+                team.copy_from_leader(task.params(), device)?;
+                optimizer.held().initialise(0, device);
                 State::new(steps)
             }
         };
         trainer.hardware.finish()?;
         plan.check_tier()?;
-        folder.record_settings(trainer, &outline)?;
-        task.record(folder.path())?;
+        team.agree(Ok(()))?;
+        team.on_leader(|| folder.record_settings(trainer, &outline).and_then(|()| task.record(folder.path())))?;
         let logs = Logs::open(folder.path(), trainer, &state.logs, task.skipped())?;
         outline.left_out.iter().try_for_each(|sample| logs.skip(sample.clone(), true))?;
+        team.agree(Ok(()))?;
         let (began, saved_at) = ((state.step, Instant::now()), Instant::now());
         Ok(Self {
             trainer,
@@ -121,8 +129,8 @@ impl<'a, T: Task> Run<'a, T> {
     }
 
     fn train(&mut self) -> Result<()> {
-        let settings = &self.trainer.settings;
-        if !self.mend_model()? {
+        let (settings, team) = (&self.trainer.settings, self.trainer.team);
+        if !self.as_leader(Self::mend_model)? {
             self.state.evaluated = None;
         }
         self.evaluate_if_due()?;
@@ -135,13 +143,13 @@ impl<'a, T: Task> Run<'a, T> {
                     // Evaluation decodes in the room that this stream had.
                     samples = None;
                 }
-                if self.trainer.interrupt.load(Ordering::Relaxed) {
+                if team.any(self.trainer.interrupt.load(Ordering::Relaxed))? {
                     return Err(Error::Interrupted);
                 }
                 self.evaluate_if_due()?;
                 let due = match settings.checkpoint_every {
                     Some(every) => self.state.step.is_multiple_of(every),
-                    None => self.saved_at.elapsed() >= CHECKPOINT_INTERVAL,
+                    None => team.any(self.saved_at.elapsed() >= CHECKPOINT_INTERVAL)?,
                 };
                 if due && !self.is_finished() {
                     self.save()?;
@@ -156,8 +164,9 @@ impl<'a, T: Task> Run<'a, T> {
         let step = self.state.step + 1;
         let rate = settings.rate(step, self.state.steps);
         let batch = self.read_batch(samples)?;
+        let (samples, counts) = self.count(&batch)?;
 
-        let measured = if batch.is_empty() { None } else { Some(self.differentiate(&batch, step)?) };
+        let measured = if samples == 0 { None } else { Some(self.differentiate(&batch, step)?) };
         if let Some(Measured { gradient_norm, .. }) = measured {
             self.optimizer.step(task, settings, step, rate, gradient_norm);
             // An update that failed half-way must not be saved, as the failure of any other work is.
@@ -168,13 +177,12 @@ impl<'a, T: Task> Run<'a, T> {
             self.plan.check_tier()?;
         }
 
-        let mut counts = BTreeMap::<String, u64>::new();
-        for (name, count) in batch.iter().flat_map(|sample| task.counts(sample)) {
-            *counts.entry(name.into()).or_default() += count;
-            *self.state.counts.entry(name.into()).or_default() += count;
+        self.trainer.share_peaks()?;
+        for (name, count) in &counts {
+            *self.state.counts.entry(name.clone()).or_default() += count;
         }
         let seconds = started.elapsed().as_secs_f64();
-        self.state.advance(batch.len() as u64, measured.map(|measured| measured.loss), seconds);
+        self.state.advance(samples, measured.map(|measured| measured.loss), seconds);
         if self.state.samples_seen == 0 && self.at_boundary() {
             return Err(Error::Usage(format!("none of the {} could be read; see skipped.csv", self.outline.unit)));
         }
@@ -198,6 +206,17 @@ impl<'a, T: Task> Run<'a, T> {
         let key = Key::new(self.trainer.settings.seed).named("step").at(step);
         let mut last_try = false;
         let measured = loop {
+            // The others have gone through the step too, so one process cannot repeat it.
+            if let Some(division) = &self.optimizer.division {
+                break step::differentiate_together(
+                    self.task,
+                    &self.plan,
+                    division,
+                    batch,
+                    key,
+                    &self.trainer.hardware,
+                )?;
+            }
             match step::differentiate(self.task, &self.plan, batch, key, &self.trainer.hardware) {
                 Err(Error::Model(ModelError::Device(cause))) if !last_try => last_try = !self.plan_lower(step, &cause),
                 result => break result?,
@@ -228,46 +247,6 @@ impl<'a, T: Task> Run<'a, T> {
     fn recover(&self) {
         self.task.params().iter().for_each(Param::discard);
         self.trainer.hardware.recover();
-    }
-
-    fn save(&mut self) -> Result<()> {
-        self.check_weights()?;
-        self.mend_model()?;
-        self.state.logs = self.logs.mark()?;
-        if self.saved.as_ref() != Some(&self.state) {
-            let fallback = self.saved.as_ref().map(|state| state.step);
-            self.folder.checkpoints().save(&self.state, self.task.params(), &self.optimizer.state, fallback)?;
-            self.saved = Some(self.state.clone());
-        }
-        self.saved_at = Instant::now();
-        Ok(())
-    }
-
-    /// Writes the models and the summary of the state that was just saved.
-    fn conclude(&self) -> Result<Summary> {
-        self.export_last()?;
-        self.folder.end_waiting()?;
-        let (state, finished) = (&self.state, self.is_finished());
-        let warnings = self.task.warnings(state.best.as_ref().map(|best| &best.scores));
-        let summary = self.folder.summarise(self.trainer, &self.outline, &self.plan, state, warnings, finished)?;
-        if let Some(note) = &summary.model_note {
-            self.trainer.console.note(format!("warning: {note}"));
-        }
-        Ok(summary)
-    }
-
-    /// Saves what it can on the way out of a failure, and returns the step if there is a checkpoint of it.
-    fn rescue(&mut self) -> Option<u64> {
-        self.save().ok()?;
-        // The failure that stopped the run is the one to report.
-        _ = self.conclude();
-        Some(self.state.step)
-    }
-
-    /// A finite gradient can still throw a weight out of range, and that must not replace a good file.
-    fn check_weights(&self) -> Result<()> {
-        let diverged = Error::Diverged { step: self.state.step, what: "size of the weights" };
-        if ops::weights_are_finite(self.task.params())? { Ok(()) } else { Err(diverged) }
     }
 
     /// The epoch, from 0, and the place in it that follow `steps` steps.

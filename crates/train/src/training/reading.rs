@@ -3,12 +3,12 @@
 //! A step is never applied without samples that a drive took with it. So the run that resumes, once they are back,
 //! ends where an undisturbed one does.
 
-use std::{cell::RefCell, iter};
+use std::{cell::RefCell, collections::BTreeMap, iter};
 
 use lowburn_data::{Key, Skipped};
 
 use super::Run;
-use crate::{Error, Result, Samples, Task, task::next_batch};
+use crate::{Error, Portion, Result, Samples, Task, task::next_batch};
 
 /// The most samples that a run of any size goes on without.
 pub(crate) const MOST_LOST: u64 = 10_000;
@@ -21,17 +21,37 @@ pub(crate) fn is_few(count: u64, all: u64) -> bool {
 }
 
 impl<'a, T: Task> Run<'a, T> {
-    /// The rest of the epoch.
+    /// This process's part of the rest of the epoch.
     pub(super) fn stream(&self) -> Samples<'a, T::Sample> {
         let (epoch, start) = self.position(self.state.step);
-        self.task.samples(Key::new(self.trainer.settings.seed).named("epoch").at(epoch), start, self.plan.allowance)
+        let (order, allowance) = (Key::new(self.trainer.settings.seed).named("epoch").at(epoch), self.plan.allowance);
+        match self.trainer.team.is_alone() {
+            true => self.task.samples(order, start, allowance),
+            false => self.task.portion(order, start, allowance, self.portion()),
+        }
+    }
+
+    fn portion(&self) -> Portion {
+        self.trainer.team.portion(self.outline.samples, self.trainer.settings.batch_size)
+    }
+
+    /// The samples of a step whose `batch` this process has, and the sums of their counts, over all processes.
+    pub(super) fn count(&self, batch: &[T::Sample]) -> Result<(u64, BTreeMap<String, u64>)> {
+        fn add_up(counts: impl Iterator<Item = (impl Into<String>, u64)>) -> BTreeMap<String, u64> {
+            let mut sums = BTreeMap::new();
+            counts.for_each(|(name, count)| *sums.entry(name.into()).or_default() += count);
+            sums
+        }
+        let own = add_up(batch.iter().flat_map(|sample| self.task.counts(sample)));
+        let all = self.trainer.team.gather((batch.len() as u64, own))?;
+        Ok((all.iter().map(|(samples, _)| samples).sum(), add_up(all.into_iter().flat_map(|(_, counts)| counts))))
     }
 
     /// The good samples of the next step. The others are listed as skipped.
     pub(super) fn read_batch(&mut self, samples: &mut Samples<'a, T::Sample>) -> Result<Vec<T::Sample>> {
         let (mut batch, mut failures) = self.take_slots(samples)?;
         let has_lost_some = failures.iter().any(|failure| self.is_newly_gone(failure));
-        if has_lost_some || batch.is_empty() && self.state.samples_seen > 0 {
+        if has_lost_some || batch.is_empty() && !failures.is_empty() && self.state.samples_seen > 0 {
             // The probe decodes in the room that the stream had. The batch is read again, in case the fault has passed.
             drop(batch);
             *samples = Box::new(iter::empty());
@@ -39,13 +59,18 @@ impl<'a, T: Task> Run<'a, T> {
             *samples = self.stream();
             (batch, failures) = self.take_slots(samples)?;
         }
+        let failures = self.trainer.team.gather(failures)?.concat();
         self.write_off(failures, self.state.step < self.steps_per_epoch)?;
         Ok(batch)
     }
 
     fn take_slots(&self, samples: &mut Samples<T::Sample>) -> Result<(Vec<T::Sample>, Vec<Skipped>)> {
         let failures = RefCell::new(Vec::new());
-        let batch = next_batch(samples, self.trainer.settings.batch_size, &|failure| {
+        let slots = self.portion().of_batch(self.position(self.state.step).1 as usize).len();
+        if slots == 0 {
+            return Ok(Default::default());
+        }
+        let batch = next_batch(samples, slots, &|failure| {
             failures.borrow_mut().push(failure);
             Ok(())
         })?;

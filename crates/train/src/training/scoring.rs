@@ -14,7 +14,13 @@ impl<T: Task> Run<'_, T> {
         if !due || self.state.evaluated == Some(step) {
             return Ok(());
         }
-        if let Some(scores) = self.evaluate()? {
+        let scores = self.evaluate()?;
+        self.as_leader(|run| run.record_scores(scores))
+    }
+
+    fn record_scores(&mut self, scores: Option<Scores>) -> Result<()> {
+        let step = self.state.step;
+        if let Some(scores) = scores {
             self.keep_if_best(&scores)?;
             self.logs.evaluation(step, self.epoch(), self.state.samples_seen, &scores)?;
         } else if self.state.evaluated.is_none() && self.trainer.settings.patience.is_some() {
@@ -26,21 +32,25 @@ impl<T: Task> Run<'_, T> {
 
     /// Scores that lack samples count only once it is clear that the rest of the data is still there.
     fn evaluate(&mut self) -> Result<Option<Scores>> {
-        let (gone, is_first_pass) = (RefCell::new(Vec::new()), self.state.step <= self.steps_per_epoch);
+        let team = self.trainer.team;
+        let (unlisted, is_first_pass) = (RefCell::new(Vec::new()), self.state.step <= self.steps_per_epoch);
         let skip = |failure: Skipped| {
-            if !self.is_newly_gone(&failure) {
+            if team.is_alone() && !self.is_newly_gone(&failure) {
                 return self.logs.skip(failure, is_first_pass);
             }
-            gone.borrow_mut().push(failure);
+            unlisted.borrow_mut().push(failure);
             Ok(())
         };
         let scores = self.task.evaluate(&self.trainer.inference(&self.plan, &skip))?;
-        let gone = gone.into_inner();
+        let unlisted = team.gather(unlisted.into_inner())?.into_iter().flatten();
+        let (gone, others): (Vec<_>, Vec<_>) = unlisted.partition(|failure| self.is_newly_gone(failure));
+        others.into_iter().try_for_each(|failure| self.logs.skip(failure, is_first_pass))?;
         if !gone.is_empty() {
             self.probe()?;
             self.write_off(gone, is_first_pass)?;
         }
-        Ok(scores)
+        // The leader must not record scores that another process has found fault with.
+        team.agree(Ok(())).map(|()| scores)
     }
 
     fn keep_if_best(&mut self, scores: &Scores) -> Result<()> {

@@ -161,8 +161,13 @@ impl Sandbox {
 
     /// Starts a `train` line into the folder `run`, and returns once that has logged `steps` steps.
     pub fn start(&self, line: &str, run: &str, steps: usize) -> Running {
+        self.start_behind(&[], line, run, steps)
+    }
+
+    /// The same behind `wrapper`.
+    pub fn start_behind(&self, wrapper: &[&str], line: &str, run: &str, steps: usize) -> Running {
         let line = format!("{line} --out {run}");
-        let child = self.command(&[], &line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let child = self.command(wrapper, &line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         Running { line, child: Some(child) }.after(self, run, steps)
     }
 }

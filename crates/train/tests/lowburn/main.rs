@@ -4,6 +4,8 @@
 mod gpu;
 mod harness;
 mod library;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod processes;
 mod promises;
 #[cfg(all(feature = "cuda", feature = "image", feature = "text", feature = "occupancy"))]
 mod stand_in;

@@ -52,6 +52,18 @@ pub(in crate::device) fn count() -> usize {
     start_driver().map_or(0, |(_, count)| count)
 }
 
+/// The UUID of the card with this index, or of its MIG instance. It makes no context.
+pub(in crate::device) fn identity(index: usize) -> Option<u128> {
+    let handle = (index < count()).then(|| result::device::get(index as i32))?.ok()?;
+    let mut uuid = [0u8; 16];
+    // SAFETY: the type is that of cuda.h. The call is looked up here because cudarc panics where a driver lacks it.
+    let status = unsafe {
+        let ask = sys::culib().get::<unsafe extern "C" fn(*mut [u8; 16], sys::CUdevice) -> i32>("cuDeviceGetUuid_v2");
+        ask.ok()?(&raw mut uuid, handle)
+    };
+    (status == 0).then(|| u128::from_be_bytes(uuid))
+}
+
 fn start_driver() -> Result<(Version, usize), Missing> {
     // SAFETY: it only tries to load the library.
     if !unsafe { sys::is_culib_present() } {

@@ -9,7 +9,7 @@ mod stock;
 use std::sync::Mutex;
 
 use card::Card;
-pub(super) use card::count;
+pub(super) use card::{count, identity};
 
 use super::{
     Missing,

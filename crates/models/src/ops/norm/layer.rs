@@ -7,7 +7,7 @@ use burn::tensor::{Shape, Tensor};
 use super::{Norm, Trend, affine, gradient_sums, input_gradient, merge, sample_moments, trend};
 use crate::{
     Init, Param, Params, Pass,
-    stage::{Meeting, Outcome, Shared, ranked, unranked},
+    stage::{Meeting, Outcome, Peers, Shared, ranked, summed, unranked},
 };
 
 /// Normalises each channel of [`Maps`](crate::ops::maps::Maps) that have no norm pending.
@@ -76,6 +76,7 @@ impl Meeting for BatchNorm {
 }
 
 /// A layer on one batch.
+#[derive(Clone)]
 struct Fitted {
     layer: BatchNorm,
     norm: Norm,
@@ -106,6 +107,18 @@ impl Outcome for Fitted {
         self.layer.bias.add_gradient(sum);
         self.layer.weight.add_gradient(weight_gradient);
         self.trend = Some(trend);
+    }
+
+    fn conclude_among(&mut self, peers: &dyn Peers) {
+        let own = Tensor::cat(self.sums.clone().expect("a slice was tallied").into(), 0);
+        self.conclude();
+        let (all, [channels]) = (summed(own, peers), self.inverse_deviation.dims());
+        let sums = [0, channels].map(|start| all.clone().narrow(0, start, channels));
+        self.trend = Some(trend(sums, self.inverse_deviation.clone(), self.share).0);
+    }
+
+    fn repeated(&self) -> Option<Box<dyn Outcome>> {
+        Some(Box::new(Self { sums: None, trend: None, ..self.clone() }))
     }
 
     fn input_gradient(&self, z: Tensor<1>, gradient: Tensor<1>, _: Range<usize>) -> Tensor<1> {

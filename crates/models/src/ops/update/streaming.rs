@@ -36,14 +36,16 @@ pub(super) fn apply(update: Update, weight: &Param, moments: &Moments) {
 }
 
 impl Moments {
-    pub(super) fn all(&self) -> &[Param] {
+    #[doc(hidden)]
+    pub fn all(&self) -> &[Param] {
         match self {
             Self::AdamW(both) => both,
             Self::Sgd(velocity) => std::slice::from_ref(velocity),
         }
     }
 
-    fn map(&self, change: impl Fn(&Param) -> Param) -> Self {
+    #[doc(hidden)]
+    pub fn map(&self, mut change: impl FnMut(&Param) -> Param) -> Self {
         match self {
             Self::AdamW(both) => Self::AdamW(both.each_ref().map(change)),
             Self::Sgd(velocity) => Self::Sgd(change(velocity)),

@@ -21,7 +21,9 @@ use scores::Tally;
 use serde::{Deserialize, Serialize};
 
 use super::{Census, Defaults, Destination, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings, sheet::decimal};
-use crate::{Batch, Error, Inference, Outline, Result, Samples, Scores, Task, cli::flags::one_of, report::Exhibit};
+use crate::{
+    Batch, Error, Inference, Outline, Portion, Result, Samples, Scores, Task, cli::flags::one_of, report::Exhibit,
+};
 
 /// The smallest share of a picture that a random crop takes. ImageNet's 8% is for hundreds of epochs from scratch; in
 /// a short fine-tuning it mostly adds crops that miss the subject.
@@ -169,7 +171,7 @@ impl ImageTask {
             tally.add(image, log_probabilities);
             each(set, image, log_probabilities)
         })?;
-        Ok(tally.scores(self.model.config().class_count))
+        Ok(tally.pooled(inference.team)?.scores(self.model.config().class_count))
     }
 
     /// A warning if the model has classes that training shows it no picture of, and so teaches it never to answer.
@@ -190,15 +192,16 @@ impl ImageTask {
         })
     }
 
-    /// Shows `each` every picture of `set` with the logarithms of its class probabilities.
+    /// Shows `each` this process's part of `set`: each picture with the logarithms of its class probabilities.
     fn classify(
         &self,
         set: &ImageSet,
         inference: &Inference,
         mut each: impl FnMut(&Image, &[f32]) -> Result<()>,
     ) -> Result<()> {
-        let images = Box::new(set.stream(None, 0, self.centred, inference.allowance).map(Ok));
-        inference.in_batches(images, Some(set.len() as u64), |images| {
+        let own = inference.team.part(set.len());
+        let images = Box::new(set.stream_at(None, own.clone(), self.centred, inference.allowance).map(Ok));
+        inference.part_in_batches(images, Some(own.len() as u64), set.len() as u64, |images| {
             let logits = Stage::chain(&self.model.stages(pixels(&images), inference.device), Pass::Evaluate).pop::<2>();
             let rows = ops::read(log_softmax(logits, 1))?;
             images
@@ -249,7 +252,11 @@ impl Task for ImageTask {
     }
 
     fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Image> {
-        Box::new(self.inputs.main.stream(Some(order), start as usize, self.augmented, allowance).map(Ok))
+        self.portion(order, start, allowance, Portion::WHOLE)
+    }
+
+    fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Image> {
+        Box::new(self.inputs.main.stream_at(Some(order), portion.positions(start), self.augmented, allowance).map(Ok))
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Image>) -> Vec<Stage<'a>> {

@@ -9,8 +9,9 @@ use lowburn_data::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Scores,
+    Result, Scores,
     report::{Exhibit, Picture},
+    team::{Exact, Team},
 };
 
 const WORST_MISTAKES: usize = 24;
@@ -75,6 +76,21 @@ impl Tally {
                 .insert(place, Mistake { id: image.id, label, predicted: predicted as u32, confidence, loss: -own });
             self.mistakes.truncate(WORST_MISTAKES);
         }
+    }
+
+    /// The tally of all processes' pictures.
+    pub(super) fn pooled(self, team: Team) -> Result<Self> {
+        let own = (Vec::from_iter(self.pairs), self.in_top_five, Exact::from(self.loss), self.mistakes);
+        let mut all = Self::default();
+        for (pairs, in_top_five, loss, mistakes) in team.gather(own)? {
+            pairs.into_iter().for_each(|(pair, count)| *all.pairs.entry(pair).or_default() += count);
+            all.in_top_five += in_top_five;
+            all.loss += f64::from(loss);
+            all.mistakes.extend(mistakes);
+        }
+        all.mistakes.sort_by(|a, b| b.loss.total_cmp(&a.loss));
+        all.mistakes.truncate(WORST_MISTAKES);
+        Ok(all)
     }
 
     /// `None` if nothing was tallied.

@@ -22,7 +22,7 @@ use options::Options;
 use scores::Tally;
 
 use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings};
-use crate::{Batch, Inference, Outline, Result, Samples, Scores, Task, report::Exhibit};
+use crate::{Batch, Inference, Outline, Portion, Result, Samples, Scores, Task, report::Exhibit};
 
 pub(crate) struct OccupancyTask {
     source: Source,
@@ -121,10 +121,10 @@ impl OccupancyTask {
             tally.add(frame, classes);
             Ok(())
         })?;
-        Ok(tally.scores())
+        Ok(tally.pooled(inference.team)?.scores())
     }
 
-    /// Shows `each` every frame of `set` with the class that the model gives each voxel.
+    /// Shows `each` this process's part of `set`: each frame with the class that the model gives each voxel.
     fn run(
         &self,
         set: &Dataset,
@@ -132,8 +132,9 @@ impl OccupancyTask {
         inference: &Inference,
         mut each: impl FnMut(&Frame, Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let frames = Box::new(set.stream(order, 0, self.image_size, true, inference.allowance).map(Ok));
-        inference.in_batches(frames, Some(set.len() as u64), |frames| {
+        let own = inference.team.part(set.len());
+        let frames = Box::new(set.stream_at(order, own.clone(), self.image_size, true, inference.allowance).map(Ok));
+        inference.part_in_batches(frames, Some(own.len() as u64), set.len() as u64, |frames| {
             let predictions = self.model.predict(frames.iter().map(cameras).collect(), inference.device);
             frames.iter().zip(predictions).try_for_each(|(frame, classes)| each(frame, classes?))
         })
@@ -177,7 +178,12 @@ impl Task for OccupancyTask {
     }
 
     fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Frame> {
-        Box::new(self.inputs.main.stream(Some(order), start as usize, self.image_size, true, allowance).map(Ok))
+        self.portion(order, start, allowance, Portion::WHOLE)
+    }
+
+    fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Frame> {
+        let positions = portion.positions(start);
+        Box::new(self.inputs.main.stream_at(Some(order), positions, self.image_size, true, allowance).map(Ok))
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Frame>) -> Vec<Stage<'a>> {

@@ -12,6 +12,7 @@ use crate::{
     Result, Scores,
     report::{Exhibit, Picture},
     tasks::{Sheet, sheet::decimal},
+    team::Team,
 };
 
 /// The frames that the report shows.
@@ -87,9 +88,33 @@ impl Tally {
         (either > 0).then(|| both as f64 / either as f64)
     }
 
-    /// `None` if nothing was tallied.
-    pub(super) fn scores(mut self) -> Option<Scores> {
-        self.swapped.add(self.first_labels.as_ref()?, &self.last_prediction);
+    /// The tally of all processes' frames. They form one ring, in which each has the frame before it to swap with.
+    pub(super) fn pooled(mut self, team: Team) -> Result<Self> {
+        let frames = team.gather(self.frames)?;
+        let speakers: Vec<usize> = (0..team.size()).filter(|&rank| frames[rank] > 0).collect();
+        for (&speaker, &next) in speakers.iter().zip(speakers.iter().cycle().skip(1)) {
+            let last = team.on(speaker, || Ok(BASE64.encode(&self.last_prediction)))?;
+            if let Some(labels) = self.first_labels.as_ref().filter(|_| next == team.rank()) {
+                self.swapped.add(labels, &BASE64.decode(last).expect("it was just encoded"));
+            }
+        }
+        team.add_up(self.votes.as_flattened_mut())?;
+        self.shown.truncate(SHOWN.saturating_sub(frames[..team.rank()].iter().sum::<u64>() as usize));
+        let mut parts = team.gather((self.scores, self.swapped, self.shown))?.into_iter();
+        let (mut scores, mut swapped, mut shown) = parts.next().expect("a team has a process");
+        for (more_scores, more_swapped, more_shown) in parts {
+            scores.merge(&more_scores);
+            swapped.merge(&more_swapped);
+            shown.extend(more_shown);
+        }
+        Ok(Self { scores, swapped, shown, frames: frames.iter().sum(), ..self })
+    }
+
+    /// The scores of a tally that has been [pooled](Tally::pooled). `None` if nothing was tallied.
+    pub(super) fn scores(self) -> Option<Scores> {
+        if self.frames == 0 {
+            return None;
+        }
         let classes: Map<String, Value> =
             self.scores.per_class().into_iter().map(|(name, iou)| (name.into(), iou.into())).collect();
         let mut scores = Scores::new("miou", self.scores.miou().unwrap_or(f64::NAN))

@@ -9,7 +9,7 @@ use lowburn_data::{
 use lowburn_models::{Pass, Stage, ops};
 
 use super::{TextTask, denoising::Denoising};
-use crate::{Inference, Result, progress::Progress, tasks::Sheet};
+use crate::{Inference, Result, progress::Progress, tasks::Sheet, team::Exact};
 
 const MOST_SENTENCES: usize = 256;
 /// The texts of one pass, and the copy of them that is written beside their embeddings.
@@ -48,12 +48,26 @@ impl TextTask {
             self.mention_cut(tokens.cut);
             Ok((tokens.ids, rest))
         });
+        // The processes split each group, so all must cut the same ones.
+        let team = inference.team;
+        let least = team.gather(inference.batch_size)?.into_iter().min().unwrap_or(1);
+        let together = Inference { batch_size: least * team.size(), ..*inference };
         let run = |items: Vec<(Vec<u32>, T)>| {
-            let sentences: Vec<&[u32]> = items.iter().map(|(ids, _)| &ids[..]).collect();
-            let embeddings = self.encoder.embed(&sentences, inference.device)?;
+            let own = items[team.part(items.len())].iter().map(|(ids, _)| Ok(&ids[..]));
+            let mut embeddings = Vec::new();
+            self.in_groups(
+                inference,
+                own,
+                |ids| ids.len(),
+                |sentences| {
+                    embeddings.append(&mut self.encoder.embed(&sentences, inference.device)?);
+                    Ok(())
+                },
+            )?;
+            let embeddings = team.concatenate(embeddings)?;
             each(items.into_iter().map(|(_, rest)| rest).collect(), &embeddings)
         };
-        self.in_passes(inference, items, total, |(ids, _)| ids.len(), run)
+        self.in_passes(&together, items, total, |(ids, _)| ids.len(), run)
     }
 
     /// The mean loss of a target in `corpus`. The noise is always the same, so that scores can be compared.
@@ -68,8 +82,8 @@ impl TextTask {
             targets += samples.iter().map(Denoising::targets).sum::<u64>();
             Ok(loss)
         };
-        let (samples, total) = (self.tokenized(corpus, None, 0, key), Some(corpus.len()));
         if let Some(sheet) = sheet {
+            let (samples, total) = (self.tokenized(corpus, None, 0, key), Some(corpus.len()));
             sheet.start(&["truth", "input", "tokens"])?;
             let mut sentences = corpus.stream(None, 0);
             self.in_passes(inference, samples, total, Denoising::size, |samples| {
@@ -80,13 +94,15 @@ impl TextTask {
                 })
             })?;
         } else {
-            self.in_passes(inference, samples, total, Denoising::size, |samples| run(&samples).map(drop))?;
+            let own = inference.team.part(corpus.len() as usize);
+            let (samples, total) = (self.tokenized(corpus, None, own.start as u64, key), Some(own.len() as u64));
+            self.in_passes(inference, samples.take(own.len()), total, Denoising::size, |own| run(&own).map(drop))?;
         }
-        Ok(sum / targets as f64)
+        let all = inference.team.gather((Exact::from(sum), targets))?;
+        Ok(all.iter().map(|&(sum, _)| f64::from(sum)).sum::<f64>() / all.iter().map(|all| all.1).sum::<u64>() as f64)
     }
 
-    /// Hands `items` to `run` in groups of no more tokens than the plan's batch of the longest sentences. More
-    /// sentences mean more vectors, but those fit in what the costs allow for a tape, which these passes do not keep.
+    /// As [`TextTask::in_groups`], and shows progress.
     fn in_passes<T>(
         &self,
         inference: &Inference,
@@ -96,11 +112,22 @@ impl TextTask {
         mut run: impl FnMut(Vec<T>) -> Result<()>,
     ) -> Result<()> {
         let (began, mut done) = (Instant::now(), 0);
-        let mut pass = |group: Vec<T>| {
+        self.in_groups(inference, items, size, |group| {
             done += group.len() as u64;
             run(group)?;
             inference.reached(Progress { done, total, seconds: began.elapsed().as_secs_f64() })
-        };
+        })
+    }
+
+    /// Hands `items` to `pass` in groups of no more tokens than the plan's batch of the longest sentences. More
+    /// sentences mean more vectors, but those fit in what the costs allow for a tape, which these passes do not keep.
+    fn in_groups<T>(
+        &self,
+        inference: &Inference,
+        items: impl Iterator<Item = Result<T>>,
+        size: impl Fn(&T) -> usize,
+        mut pass: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<()> {
         let (room, mut tokens, mut group) = (inference.batch_size * self.max_tokens, 0, Vec::new());
         for item in items {
             let item = item?;

@@ -6,6 +6,7 @@ mod exhaustive;
 mod failures;
 mod jobs;
 mod memory;
+mod nccl;
 mod setup;
 
 use std::{

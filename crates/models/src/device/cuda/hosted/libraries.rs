@@ -37,6 +37,8 @@ const CUBLAS_ON_WINDOWS: Names = Names { files: &["cublas64_*.dll"], companion: 
 const CUBLAS_ON_LINUX: Names = Names { files: &["libcublas.so.*"], companion: "libcublasLt.so.*" };
 pub(super) const NVRTC: Names = if cfg!(windows) { NVRTC_ON_WINDOWS } else { NVRTC_ON_LINUX };
 pub(super) const CUBLAS: Names = if cfg!(windows) { CUBLAS_ON_WINDOWS } else { CUBLAS_ON_LINUX };
+/// It exists for Linux alone, and loads nothing by name.
+pub(super) const NCCL: Names = Names { files: &["libnccl.so.2"], companion: "libnccl.so.2" };
 
 impl Names {
     /// Every copy on this machine, the preferred ones first.

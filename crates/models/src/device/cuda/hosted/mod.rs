@@ -7,19 +7,23 @@ mod kernel_cache;
 mod layout;
 mod libraries;
 mod memory;
+mod nccl;
 mod nvrtc;
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{
+    Mutex, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use cubecl::{
     client::Client,
     config::{CubeClRuntimeConfig, RuntimeConfig, streaming::StreamPolicy},
 };
 
-use self::{cublas::Cublas, kernel_cache::KernelCache, memory::Memory, nvrtc::Nvrtc};
+use self::{cublas::Cublas, kernel_cache::KernelCache, memory::Memory, nccl::Nccl, nvrtc::Nvrtc};
 use super::card::{Card, busy, describe};
 use crate::device::{
-    Limits, Missing, Precision,
+    Connector, Limits, Missing, Precision,
     gpu::{self, Driver, Failure, Gpu, MIB, Product, lock},
 };
 
@@ -41,6 +45,8 @@ struct Hosted {
     attached: OnceLock<()>,
     /// cuBLAS, or why products do without it.
     library: OnceLock<Result<Cublas, String>>,
+    /// Whether NCCL has connected the card to others.
+    is_connected: AtomicBool,
 }
 
 /// The card, or what the program should do so that it can be hosted.
@@ -63,6 +69,7 @@ pub(super) fn start(card: &Card) -> Result<Result<&'static Gpu, &'static str>, M
         failure: Failure::default(),
         attached: OnceLock::new(),
         library: OnceLock::new(),
+        is_connected: AtomicBool::new(false),
     }));
     hosted.install();
     let failed = |cause: String| {
@@ -134,6 +141,14 @@ impl Driver for &'static Hosted {
 
     fn multiply(&self, client: &Client, product: Product) -> Result<(), String> {
         self.cublas().ok_or("cuBLAS is not in use")?.multiply(client, product)
+    }
+
+    fn connector(&self, client: &Client) -> Result<Box<dyn Connector>, String> {
+        Ok(Box::new(Nccl::find(self, client)?))
+    }
+
+    fn connection_bytes(&self) -> u64 {
+        if self.is_connected.load(Ordering::Relaxed) { nccl::MEMORY } else { 0 }
     }
 }
 
