@@ -4,7 +4,7 @@
 #
 #     scripts/two_machines.sh target/release/lowburn
 #
-# It needs Linux, root, Open MPI, iproute2 and python3. All of it runs in namespaces of its own, which end with it.
+# It needs Linux, root, Open MPI, iproute2, procps and python3. All of it runs in namespaces of its own, which end with it.
 set -euo pipefail
 
 if [[ ${1:-} == --shell ]]; then
@@ -34,7 +34,7 @@ nsenter --target "$SECOND" --net sh -c "$(plug 2)"
 together=(mpirun --allow-run-as-root --bind-to none --host "10.0.0.1,10.0.0.2" -n 2 --mca plm_rsh_agent "$self --shell")
 together+=(--mca pml ob1 --mca btl "self,tcp")
 job=("$lowburn" train image --device cpu --threads 1 --memory 1GiB --optimizer sgd --lr 0.01 --schedule constant)
-job+=(--batch-size 8 --max-samples 24)
+job+=(--batch-size 8 --max-samples 8 --image-size 16)
 
 "${job[@]}" --max-steps 1 --out alone >alone.log 2>&1
 "${together[@]}" "${job[@]}" --max-steps 1 --out together >together.log 2>&1 || { cat together.log; exit 1; }
@@ -56,11 +56,12 @@ PYTHON
 
 "${together[@]}" "${job[@]}" --max-steps 1000 --checkpoint-every 2 --out cut >cut.log 2>&1 &
 launcher=$!
-until [[ -d cut/checkpoint/step-00000002 ]]; do kill -0 $launcher && sleep 0.1; done
+until [[ -d cut/checkpoint/step-00000002 ]]; do kill -0 $launcher && sleep 0.1 || exit 1; done
 ip link set cable down
 SECONDS=0
-if wait $launcher; then exit 1; fi
-echo "The job ended $SECONDS s after the cable was pulled: $(grep -m 1 error: cut.log)"
-((SECONDS < 60))
+# mpirun itself goes on waiting for the machine that it has lost.
+while pgrep --runstates R,S,D --full "^$lowburn train" >/dev/null; do ((SECONDS < 60)) && sleep 1 || exit 1; done
+echo "Both processes had ended $SECONDS s after the cable was pulled"
+grep -m 1 "error:" cut.log
 steps=$(($(grep -c grad_norm cut/metrics.jsonl) + 1))
 "${job[@]}" --max-steps $steps --resume --out cut 2>&1 | grep -E "^(Resuming|Trained)"

@@ -47,11 +47,12 @@ MODES = [
     Mode("spilling", "--threads 2 --spill ."),
 ]
 
-OPEN_MPI = "mpirun --allow-run-as-root --oversubscribe --bind-to none"
+# mpirun would let a write past the limit of `fill_the_disk` kill the process.
+OPEN_MPI = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n {} env --ignore-signal=XFSZ"
 if shutil.which("ompi_info"):
     MODES += [
-        Mode("two processes that spill", "--threads 1 --spill .", f"{OPEN_MPI} -n 2"),
-        Mode("three processes", "--threads 1", f"{OPEN_MPI} -n 3"),
+        Mode("two processes that spill", "--threads 1 --spill .", OPEN_MPI.format(2)),
+        Mode("three processes", "--threads 1", OPEN_MPI.format(3)),
     ]
 
 

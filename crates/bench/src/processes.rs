@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     jobs,
-    measure::{Bench, Spread},
+    measure::{Bench, Spread, Trace},
 };
 
 const JOB: &str = "--data DATA --model scratch:resnet50 --image-size 224 --batch-size 64 --threads 1";
@@ -21,11 +21,14 @@ pub(crate) struct Row {
     time_ratio: Spread,
 }
 
+/// A name, and what trains the job.
+type Program<'a> = (&'static str, &'a dyn Fn(&Bench) -> Result<Trace>);
+
 pub(crate) fn run(bench: &Bench) -> Result<Vec<Row>> {
     let photos = jobs::photos(bench)?;
     let ours = |bench: &Bench| bench.train(&format!("image {JOB} --max-steps {STEPS}"), &photos, "run");
     let theirs = |bench: &Bench| bench.peer("image.py", &format!("{JOB} --steps {STEPS}"), &photos);
-    let programs: [(_, &dyn Fn(&Bench) -> _); _] = [("lowburn", &ours), ("PyTorch DDP on Gloo", &theirs)];
+    let programs: [Program; _] = [("lowburn", &ours), ("PyTorch DDP on Gloo", &theirs)];
 
     println!("| ResNet-50, batch 64 | One process, s a step | Two | Ratio |\n|---|---|---|---|");
     let mut rows = Vec::new();

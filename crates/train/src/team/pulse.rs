@@ -10,7 +10,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::mpi::{Handle, Mpi};
@@ -20,6 +20,8 @@ use crate::console::Console;
 const TIMEOUT: &str = "LOWBURN_MPI_TIMEOUT";
 const USUAL_TIMEOUT: Duration = Duration::from_secs(40);
 const POLL: Duration = Duration::from_millis(5);
+/// The most that one poll counts as, so that a job that was suspended does not wake to find its time up.
+const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Pulse {
@@ -49,11 +51,10 @@ impl Pulse {
         loop {
             let flags = [&self.is_alarmed, &self.is_leaving].map(|flag| f32::from(flag.load(Relaxed)));
             let mut beat = mpi.start_sum(self.group, flags.into(), None);
-            // Counted in polls, so that a job that was suspended does not wake to find its time up.
-            let mut silence = Duration::ZERO;
+            let (mut silence, mut polled) = (Duration::ZERO, Instant::now());
             while !mpi.has_ended(&mut beat) {
                 thread::sleep(POLL);
-                silence += POLL;
+                silence += std::mem::replace(&mut polled, Instant::now()).elapsed().min(LONGEST_POLL);
                 if silence > patience {
                     give_up(
                         &format!(
