@@ -238,9 +238,13 @@ def check_lora(lowburn: str, here: Path, name: str) -> float:
         functional.cross_entropy(logits_of(model, pixels), torch.arange(PICTURES) % 3).backward()
     theirs = {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
 
-    # Our gradient goes through peft's own loading, which knows what transformers calls each layer in memory.
+    # Our gradient goes through peft's own loading, which puts each tensor in its place.
     first, second = (load_file(here / f"run{n}/checkpoint/step-{n:08}/optimizer.safetensors") for n in (1, 2))
-    ours = {f"base_model.model.{n.removesuffix('.momentum_buffer')}": second[n] - 0.9 * first[n] for n in first}
+    weights = load_file(here / "run1/checkpoint/step-00000001/weights.safetensors")
+    ours = {}
+    for key, tensor in load_file(here / "run1/model/adapter/adapter_model.safetensors").items():
+        [own] = [f"{own}.momentum_buffer" for own, value in weights.items() if torch.equal(value, tensor)]
+        ours[key] = second[own] - 0.9 * first[own]
     save_file(ours, here / "run1/model/adapter/adapter_model.safetensors")
     model.load_adapter(here / "run1/model/adapter", "default")
     assert len(theirs) == len(ours), f"peft trains {len(theirs)} tensors, not {len(ours)}"

@@ -84,6 +84,8 @@ pub(crate) struct Adapters {
     targets: Vec<Param>,
     /// The parameters of the layers that train whole.
     heads: Vec<Param>,
+    /// Parts of the names in files, each with what takes its place in the loaded model, where peft looks for it.
+    pub(crate) renamed: &'static [[&'static str; 2]],
 }
 
 impl Adapters {
@@ -103,7 +105,7 @@ impl Adapters {
         }
         params.iter().filter(|param| heads.iter().all(|head| head.name() != param.name())).for_each(Param::freeze);
         targets.iter().for_each(|target| params.adapt(target, rank));
-        Ok(Self { rank, base: base.to_owned(), targets, heads })
+        Ok(Self { rank, base: base.to_owned(), targets, heads, renamed: &[] })
     }
 
     /// Writes them into a folder of their own inside the `model`'s, where they cannot be taken for a part of that.
@@ -111,6 +113,7 @@ impl Adapters {
         let folder = model.join(ADAPTER);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
         let heads: Vec<_> = self.heads.iter().filter(|head| head.shape().len() == 2).map(Param::layer).collect();
+        let rename = |name: &str| self.renamed.iter().fold(name.to_owned(), |name, [old, new]| name.replace(old, new));
         let config = json!({
             "peft_type": "LORA",
             "base_model_name_or_path": self.base,
@@ -118,11 +121,12 @@ impl Adapters {
             "lora_alpha": self.rank,
             "lora_dropout": 0.0,
             "bias": "none",
-            "target_modules": self.targets.iter().map(Param::layer).collect::<Vec<_>>(),
+            "target_modules": self.targets.iter().map(|target| rename(target.layer())).collect::<Vec<_>>(),
             "modules_to_save": (!heads.is_empty()).then_some(heads),
         });
         weights::save_json(&folder.join("adapter_config.json"), &config)?;
         let tensors = self.targets.iter().filter_map(Param::adapter).flatten().chain(&self.heads);
-        weights::save_under(&folder.join("adapter_model.safetensors"), "base_model.model.", tensors)
+        let key = |name: &str| format!("base_model.model.{}", rename(name));
+        weights::save_from(&folder.join("adapter_model.safetensors"), tensors, key, |_, _| Ok(false))
     }
 }

@@ -50,17 +50,18 @@ impl Mixup {
 }
 
 impl ImageSet {
-    /// As [`ImageSet::stream`], with each picture blended.
+    /// The items of [`ImageSet::stream`] at these `positions`, each blended.
     pub fn stream_mixed(
         &self,
         order: Key,
-        start: usize,
+        positions: impl Iterator<Item = usize> + Send + 'static,
         transform: Transform,
         allowance: Allowance,
         mixup: Mixup,
     ) -> Prefetch<Result<Mixed, Skipped>> {
         let (ids, planner, set) = (self.in_order(Some(order)), self.clone(), self.clone());
-        let jobs = (start..ids.len()).map(move |position| {
+        let count = ids.len();
+        let jobs = positions.take_while(move |&position| position < count).map(move |position| {
             let first = position / mixup.batch * mixup.batch;
             let pair = [ids[position], ids[ids.len().min(first + mixup.batch) - 1 - (position - first)]];
             let [own, other] = pair.map(|id| planner.scratch(id, &transform));

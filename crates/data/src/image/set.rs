@@ -212,20 +212,24 @@ impl ImageSet {
         transform: Transform,
         allowance: Allowance,
     ) -> Prefetch<Result<Image, Skipped>> {
-        self.stream_unless(order, start, transform, allowance, |_| false)
+        self.stream_at(order, start.., transform, allowance, |_| false)
     }
 
-    /// As [`Self::stream`], but a sample whose id `is_known` to the caller is not read, and has no pixels.
-    pub fn stream_unless(
+    /// The items of [`Self::stream`] at these `positions`, up to the first that is past its end. A sample
+    /// whose id `is_known` to the caller is not read, and has no pixels.
+    pub fn stream_at(
         &self,
         order: Option<Key>,
-        start: usize,
+        positions: impl Iterator<Item = usize> + Send + 'static,
         transform: Transform,
         allowance: Allowance,
         is_known: impl Fn(u64) -> bool + Send + Sync + 'static,
     ) -> Prefetch<Result<Image, Skipped>> {
         let (planner, set) = (self.clone(), self.clone());
-        let jobs = self.in_order(order).into_iter().skip(start).map(move |id| (id, planner.scratch(id, &transform)));
+        let ids = self.in_order(order);
+        let jobs = positions
+            .map_while(move |position| ids.get(position).copied())
+            .map(move |id| (id, planner.scratch(id, &transform)));
         Prefetch::new(jobs, allowance, move |id| match is_known(id.into()) {
             true => Ok(Image {
                 id: id.into(),

@@ -64,7 +64,7 @@ impl Encoder {
     pub fn tune(&mut self, tuning: &Tuning, base: &str) -> Result<(), String> {
         if let Some(freeze) = &tuning.freeze {
             let tracer = Tracer::new(Kernels::Cpu);
-            self.frozen = freeze.apply(&trace::first_uses(&tracer, || self.stages(&[(&[0], 0)], tracer.device())))?;
+            self.frozen = freeze.apply(&trace::owners(&tracer, || self.stages(&[(&[0], 0)], tracer.device())))?;
         }
         if let Some(rank) = tuning.lora {
             let matrices = self.layers.iter().flat_map(Layer::matrices).collect();

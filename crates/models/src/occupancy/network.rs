@@ -61,7 +61,7 @@ impl Network {
         let tracer = Tracer::new(Kernels::Cpu);
         let frames = vec![Frame::new(vec![Camera { pixels: &[], projection: [[0.0; 4]; 3] }])];
         let stages = || self.encoder(&Rc::new(Rig::new(frames, &self.config)), tracer.device());
-        self.frozen = freeze.apply(&trace::first_uses(&tracer, stages))?;
+        self.frozen = freeze.apply(&trace::owners(&tracer, stages))?;
         Ok(())
     }
 

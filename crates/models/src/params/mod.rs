@@ -3,12 +3,14 @@
 mod adapter;
 mod average;
 mod param;
+mod piece;
 mod slots;
 mod stream;
 
 use burn::tensor::Device;
 pub use param::Param;
 use param::Role;
+pub use piece::{Piece, Side};
 pub(crate) use stream::Origin;
 
 /// How a parameter starts where no checkpoint gives it a value.

@@ -241,7 +241,8 @@ impl Param {
     }
 
     /// Fails if its slower tier has, so that what was read from there is not to be trusted.
-    pub(crate) fn check(&self) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
         match &self.slots().value {
             Slot::Away(blocks) => blocks.tier().check(),
             Slot::Streamed(stream) => stream.check(),
@@ -260,6 +261,7 @@ impl Param {
             return;
         }
         if trace::is_on() {
+            trace::notice_gradient(self.name());
             let written = if self.is_away() { block.len() } else { 0 };
             return trace::notice_given_back(add(self.traced(block)), written);
         }
@@ -323,7 +325,7 @@ impl Param {
 
     fn take_gradient_block(&self, block: Range<usize>) -> Tensor<1> {
         let gradient = self.slots().change.take(block);
-        gradient.unwrap_or_else(|| Tensor::zeros([self.elements()], &self.value::<1>().device()))
+        gradient.unwrap_or_else(|| store::zeros(self.elements(), &self.value::<1>().device()))
     }
 
     fn initial_block(&self, seed: u64, block: Range<usize>) -> Vec<f32> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use burn::tensor::{Device, Tensor};
 
-use super::{Config, DropPath, Family, Input, design::Backbone, normalise};
+use super::{Config, DropPath, Family, Input, design::Backbone, normalise, transformers::RENAMED};
 use crate::{
     Bundle, Init, Kernels, Param, Params, Stage, Tracer, Tuning,
     ops::{Linear, upload_with},
@@ -83,7 +83,7 @@ impl Classifier {
             return Err(format!("--lora is for transformers, and {name} is none; --freeze trains less of it"));
         };
         let heads = self.head_params().cloned().collect();
-        self.adapters = Some(Adapters::new(&mut self.params, network.matrices(), heads, rank, base)?);
+        self.adapters.insert(Adapters::new(&mut self.params, network.matrices(), heads, rank, base)?).renamed = RENAMED;
         Ok(())
     }
 
@@ -156,6 +156,6 @@ impl Classifier {
 
     fn owners(&self) -> Vec<Owner> {
         let tracer = Tracer::new(Kernels::Cpu);
-        trace::first_uses(&tracer, || self.stages(vec![&[]], &[], tracer.device()))
+        trace::owners(&tracer, || self.stages(vec![&[]], &[], tracer.device()))
     }
 }

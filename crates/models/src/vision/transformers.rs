@@ -24,6 +24,17 @@ const CLASSES: [(&str, &str); 3] = [
     ("resnet", "ResNetForImageClassification"),
 ];
 
+/// How version 5 of the library renames a vision transformer's linear layers as it loads them.
+pub(super) const RENAMED: &[[&str; 2]] = &[
+    ["vit.encoder.layer.", "vit.layers."],
+    ["attention.attention.query", "attention.q_proj"],
+    ["attention.attention.key", "attention.k_proj"],
+    ["attention.attention.value", "attention.v_proj"],
+    ["attention.output.dense", "attention.o_proj"],
+    ["intermediate.dense", "mlp.fc1"],
+    ["output.dense", "mlp.fc2"],
+];
+
 pub(super) fn supports(json: &Value) -> bool {
     CLASSES.iter().any(|(kind, _)| json["model_type"] == *kind)
 }

@@ -128,6 +128,12 @@ impl WeightsFile {
         self.origin(name, shape)?(0..shape.iter().product())
     }
 
+    /// Some of those elements.
+    #[doc(hidden)]
+    pub fn read_part(&mut self, name: &str, shape: &[usize], part: Range<usize>) -> Result<Vec<f32>> {
+        self.origin(name, shape)?(part)
+    }
+
     /// What reads some of those elements, now or later.
     fn origin(&self, name: &str, shape: &[usize]) -> Result<Origin> {
         let unfit =

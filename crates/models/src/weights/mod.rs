@@ -15,10 +15,9 @@ pub use file::WeightsFile;
 #[cfg(feature = "hub")]
 #[doc(hidden)]
 pub use hub::is_downloading;
-#[doc(hidden)]
-pub use saving::for_each_piece;
 pub use saving::save;
-pub(crate) use saving::save_under;
+#[doc(hidden)]
+pub use saving::{for_each_piece, save_from};
 pub use source::Source;
 #[cfg(feature = "text")]
 pub(crate) use {checkpoint::open_checkpoint, disk::save_bytes, pickle::save_pickle, source::read_limited};

@@ -19,19 +19,22 @@ use crate::{
 
 /// Writes `params` to a `.safetensors` file under their own names, in PyTorch's layouts, and syncs it to the disk.
 pub fn save<'a>(path: &Path, params: impl Iterator<Item = &'a Param> + Clone) -> Result<()> {
-    save_under(path, "", params)
+    save_from(path, params, str::to_owned, |_, _| Ok(false))
 }
 
-/// The same with `prefix` before each name.
-pub(crate) fn save_under<'a>(path: &Path, prefix: &str, params: impl Iterator<Item = &'a Param> + Clone) -> Result<()> {
+/// As [`save`], under the names that `rename` gives. `elsewhere` may write a parameter's elements in its place, and says
+/// whether it did.
+pub fn save_from<'a, E: From<Error>>(
+    path: &Path,
+    params: impl Iterator<Item = &'a Param> + Clone,
+    rename: impl Fn(&str) -> String,
+    mut elsewhere: impl FnMut(&Param, &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<bool, E>,
+) -> Result<(), E> {
     let mut end = 0;
     let entries = params.clone().map(|param| {
         let data_offsets = (end, end + param.elements() * size_of::<f32>());
         end = data_offsets.1;
-        (
-            format!("{prefix}{}", param.name()),
-            TensorInfo { dtype: Dtype::F32, shape: param.stored_shape(), data_offsets },
-        )
+        (rename(param.name()), TensorInfo { dtype: Dtype::F32, shape: param.stored_shape(), data_offsets })
     });
     // transformers refuses a file that does not say this.
     let format = HashMap::from([("format".to_owned(), "pt".to_owned())]);
@@ -43,10 +46,13 @@ pub(crate) fn save_under<'a>(path: &Path, prefix: &str, params: impl Iterator<It
     let mut write = |bytes: &[u8]| file.write_all(bytes).map_err(Error::io(path));
     write(&(header.len() as u64).to_le_bytes())?;
     write(&header)?;
+    let mut write_values = |values: &[f32]| write(bytemuck::cast_slice(values));
     for param in params {
-        for_each_piece(param, |values| write(bytemuck::cast_slice(values)))?;
+        if !elsewhere(param, &mut write_values)? {
+            for_each_piece(param, &mut write_values)?;
+        }
     }
-    disk::sync(&file).map_err(Error::io(path))
+    Ok(disk::sync(&file).map_err(Error::io(path))?)
 }
 
 /// Shows `each` the elements of `param` in PyTorch's layout, with any adapter merged, a bounded piece at a time.

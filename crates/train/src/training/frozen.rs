@@ -2,20 +2,19 @@
 
 use std::path::Path;
 
-use burn::tensor::Device;
 use lowburn_models::{Param, weights::for_each_piece};
 
 use crate::{
-    Result, Task,
+    Error, Result, Task, Trainer,
     run::{State, cannot_resume},
 };
 
-/// Loads a task that has frozen weights, and returns their checksum.
-pub(super) fn load(task: &impl Task, seed: u64, device: &Device) -> Result<Option<u32>> {
+/// Loads a task that has frozen weights, in every process, and returns their checksum.
+pub(super) fn load(task: &impl Task, trainer: &Trainer) -> Result<Option<u32>> {
     if !task.params().iter().any(Param::is_frozen) {
         return Ok(None);
     }
-    task.load(seed, device)?;
+    task.load(trainer.settings.seed, trainer.hardware.device())?;
     let mut checksum = 0;
     for param in task.params().iter().filter(|param| param.is_frozen()) {
         for_each_piece(param, |values| {
@@ -24,6 +23,9 @@ pub(super) fn load(task: &impl Task, seed: u64, device: &Device) -> Result<Optio
             checksum = crc32c::crc32c_append(checksum, bytemuck::cast_slice(&values));
             Ok(())
         })?;
+    }
+    if trainer.team.gather(checksum)?.iter().any(|&theirs| theirs != checksum) {
+        return Err(Error::Usage("the processes have different weights under --model; give them all the same".into()));
     }
     Ok(Some(checksum))
 }

@@ -119,7 +119,7 @@ mod tests {
     };
 
     fn check(dims @ [.., channels]: [usize; 4], window: Window, device: &Device) {
-        let inputs = |device| {
+        let inputs = |device: &Device| {
             let [filters, bias] = [channels * window.size.pow(2), channels].map(|count| random(1, [count], device));
             (random(2, dims, device), filters, bias, random(3, window.output(dims, channels), device))
         };

@@ -167,7 +167,7 @@ mod tests {
     fn values_and_gradients_match_the_reference(device: &Device) {
         use Activation::*;
         let dims @ [count, _, _, channels] = [3, 9, 11, 21];
-        let inputs = |device| {
+        let inputs = |device: &Device| {
             let norm = Norm { rectifies: false, ..Norm::random(1, channels, device) };
             let [gate, offset] = [2, 3].map(|key| random(key, [count, channels], device));
             (norm, gate, offset, [4, 5, 6].map(|key| random(key, dims, device) * 2.0))

@@ -45,11 +45,18 @@ impl Example {
 }
 
 impl ImageTask {
-    /// An epoch of training.
-    pub(super) fn to_train_on(&self, order: Key, start: usize, allowance: Allowance) -> Samples<'_, Example> {
+    /// Some `positions` of an epoch of training.
+    pub(super) fn to_train_on(
+        &self,
+        order: Key,
+        positions: impl Iterator<Item = usize> + Send + 'static,
+        allowance: Allowance,
+    ) -> Samples<'_, Example> {
         let set = &self.inputs.main;
-        let Some(mixup) = self.mixup else { return self.stream(set, Some(order), start, self.augmented, allowance) };
-        let blends = set.stream_mixed(order, start, self.augmented, allowance, mixup);
+        let Some(mixup) = self.mixup else {
+            return self.stream(set, Some(order), positions, self.augmented, allowance);
+        };
+        let blends = set.stream_mixed(order, positions, self.augmented, allowance, mixup);
         Box::new(
             blends.map(move |blend| Ok(blend.map(|Mixed { image, partner, .. }| Example::new(set, image, partner)))),
         )
@@ -60,14 +67,14 @@ impl ImageTask {
         &'a self,
         set: &'a ImageSet,
         order: Option<Key>,
-        start: usize,
+        positions: impl Iterator<Item = usize> + Send + 'static,
         transform: Transform,
         allowance: Allowance,
     ) -> Samples<'a, Example> {
         let (cache, name) = (self.cache.clone().filter(|_| transform == self.centred), move |id| (order.is_none(), id));
         let known = cache.clone();
         let is_known = move |id| known.as_ref().is_some_and(|cache| cache.has(name(id)));
-        Box::new(set.stream_unless(order, start, transform, allowance, is_known).map(move |image| {
+        Box::new(set.stream_at(order, positions, transform, allowance, is_known).map(move |image| {
             let mut example = image.map(|image| Example::new(set, image, None));
             if let (Ok(example), Some(cache)) = (&mut example, &cache) {
                 example.cached = Some((name(example.id), cache.get(name(example.id))?));

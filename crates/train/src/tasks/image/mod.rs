@@ -30,7 +30,7 @@ use options::Options;
 use scores::Tally;
 
 use super::{Census, Defaults, Destination, Job, Purpose, Recipe, Saving, Sheet, Wanted, note, savings};
-use crate::{Batch, Inference, Outline, Result, Samples, Scores, Task, report::Exhibit};
+use crate::{Batch, Inference, Outline, Portion, Result, Samples, Scores, Task, report::Exhibit};
 
 /// Nothing but the pages of a Parquet file makes indexing take this much more than the index.
 const LARGE_PAGES: Bytes = Bytes::mib(256);
@@ -173,7 +173,11 @@ impl Task for ImageTask {
     }
 
     fn samples(&self, order: Key, start: u64, allowance: Allowance) -> Samples<'_, Example> {
-        self.to_train_on(order, start as usize, allowance)
+        self.portion(order, start, allowance, Portion::WHOLE)
+    }
+
+    fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Example> {
+        self.to_train_on(order, portion.positions(start), allowance)
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Example>) -> Vec<Stage<'a>> {

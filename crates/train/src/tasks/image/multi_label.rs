@@ -4,7 +4,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Example;
-use crate::{Scores, report::Exhibit};
+use crate::{
+    Result, Scores,
+    report::Exhibit,
+    team::{Exact, Team},
+};
 
 /// What stands between several classes in one cell.
 const SEPARATOR: &str = "|";
@@ -57,6 +61,20 @@ impl Tally {
         right.for_each(|class| self.totals[class][2] += 1);
         self.pictures += 1;
         self.loss += loss(example, logits);
+    }
+
+    /// The tally of all processes' pictures.
+    pub(super) fn pooled(self, team: Team) -> Result<Self> {
+        let mut all = Self::new(self.totals.len());
+        for (totals, pictures, exact, loss) in
+            team.gather((self.totals, self.pictures, self.exact, Exact::from(self.loss)))?
+        {
+            all.totals.as_flattened_mut().iter_mut().zip(totals.as_flattened()).for_each(|(sum, more)| *sum += more);
+            all.pictures += pictures;
+            all.exact += exact;
+            all.loss += f64::from(loss);
+        }
+        Ok(all)
     }
 
     /// `None` if nothing was tallied.

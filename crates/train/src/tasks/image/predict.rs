@@ -63,7 +63,7 @@ fn embeddings(task: &ImageTask, inference: &Inference, path: &Path) -> Result<u6
     let set = &task.inputs.main;
     let mut writer = EmbeddingWriter::create_named(path, task.model.feature_count(), "path")?;
     let mut count = 0;
-    let images = task.stream(set, None, 0, task.centred, inference.allowance);
+    let images = task.stream(set, None, 0.., task.centred, inference.allowance);
     inference.in_batches(images, Some(set.len() as u64), |images| {
         let pixels = images.iter().map(|image| &image.pixels[..]).collect();
         let features = Stage::chain(&task.model.features(pixels, &[], inference.device), Pass::Evaluate).pop::<2>();

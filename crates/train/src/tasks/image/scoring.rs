@@ -23,10 +23,13 @@ impl ImageTask {
             };
             sheet.as_mut().map_or(Ok(()), |sheet| self.list(set.source(example.id), example, answers, sheet))
         })?;
-        Ok(if config.multi_label { several.scores() } else { one.scores(config.class_count) })
+        Ok(match config.multi_label {
+            true => several.pooled(inference.team)?.scores(),
+            false => one.pooled(inference.team)?.scores(config.class_count),
+        })
     }
 
-    /// Shows `each` every picture of `set` with the model's answers: the logarithms of its class probabilities, or for
+    /// Shows `each` this process's part of `set`, with the model's answers: the logarithms of its class probabilities, or for
     /// multiple labels the logits.
     pub(super) fn classify(
         &self,
@@ -34,8 +37,9 @@ impl ImageTask {
         inference: &Inference,
         mut each: impl FnMut(&Example, &[f32]) -> Result<()>,
     ) -> Result<()> {
-        let (config, examples) = (self.model.config(), self.stream(set, None, 0, self.centred, inference.allowance));
-        inference.in_batches(examples, Some(set.len() as u64), |examples| {
+        let (config, own) = (self.model.config(), inference.team.part(set.len()));
+        let examples = self.stream(set, None, own.clone(), self.centred, inference.allowance);
+        inference.part_in_batches(examples, Some(own.len() as u64), set.len() as u64, |examples| {
             let logits = Stage::chain(&self.to_logits(&examples, None, inference.device), Pass::Evaluate).pop::<2>();
             let rows = ops::read(if config.multi_label { logits } else { log_softmax(logits, 1) })?;
             examples.iter().zip(rows.chunks(config.class_count)).try_for_each(|(example, row)| each(example, row))

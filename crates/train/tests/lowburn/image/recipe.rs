@@ -17,7 +17,7 @@ fn mixup_blends_each_picture_with_its_mirror_in_the_batch() {
     let (set, order) = (ImageSet::open(&[here.path("photos")]).unwrap(), Key::new(3));
     let (transform, allowance) = (Transform::augmented(16, Filter::Bilinear), Allowance::new(2, 2, Bytes::mib(8)));
     let plain: Vec<_> = set.stream(Some(order), 0, transform, allowance).map(Result::unwrap).collect();
-    let blends = set.stream_mixed(order, 1, transform, allowance, Mixup::new(2.0, 4).unwrap()).map(Result::unwrap);
+    let blends = set.stream_mixed(order, 1.., transform, allowance, Mixup::new(2.0, 4).unwrap()).map(Result::unwrap);
     let mut shares = Vec::new();
     for (blend, (own, other)) in blends.zip((1..).zip([2, 1, 0, 7, 6, 5, 4, 9, 8])) {
         let (id, share) = blend.partner.unwrap();

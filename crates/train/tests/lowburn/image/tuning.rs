@@ -4,29 +4,28 @@ use super::{
     agreement::{Reference, write_model, write_pictures},
     with_photos,
 };
-use crate::{
-    harness::{Sandbox, Tensors},
-    promises::number,
-};
+use crate::{harness::Sandbox, promises::number};
 
 const JOB: &str = "train image --data photos --model model --no-augment --no-eval --batch-size 4";
 
-fn with_a_transformer() -> (Sandbox, Tensors) {
+fn with_a_transformer() -> Sandbox {
     let here = Sandbox::new();
     write_pictures(&here);
-    let weights = write_model(&here, &Reference::of("transformers-vit"));
-    (here, weights)
+    write_model(&here, &Reference::of("transformers-vit"));
+    here
 }
 
 #[test]
 fn the_saved_model_is_the_frozen_one_plus_its_adapter() {
-    let (here, base) = with_a_transformer();
+    let here = Sandbox::new();
+    write_pictures(&here);
+    let base = write_model(&here, &Reference::of("vit"));
     here.run(&format!("{JOB} --lora 2 --freeze 2 --lr 0.01 --max-steps 3 --out run")).ok().says("are frozen");
     let [merged, adapter] =
         ["model", "adapter/adapter_model"].map(|name| here.tensors(&format!("run/model/{name}.safetensors")));
     let targets = here.json("run/model/adapter/adapter_config.json")["target_modules"].clone();
-    assert_eq!((targets.as_array().unwrap().len(), adapter.len()), (6, 2 * 6 + 2));
-    for (name, base) in base.iter().filter(|(name, _)| !name.starts_with("classifier")) {
+    assert_eq!((targets.as_array().unwrap().len(), adapter.len()), (4, 2 * 4 + 2));
+    for (name, base) in base.iter().filter(|(name, _)| !name.starts_with("head")) {
         let part = |letter| {
             adapter.get(&format!("base_model.model.{}", name.replace(".weight", &format!(".lora_{letter}.weight"))))
         };
@@ -43,8 +42,17 @@ fn the_saved_model_is_the_frozen_one_plus_its_adapter() {
 }
 
 #[test]
+fn the_adapter_names_the_layers_as_transformers_has_them_in_memory() {
+    let here = with_a_transformer();
+    here.run(&format!("{JOB} --lora 2 --freeze 2 --max-steps 1 --out run")).ok();
+    let layers = ["attention.q_proj", "attention.k_proj", "attention.v_proj", "attention.o_proj", "mlp.fc1", "mlp.fc2"];
+    let config = here.json("run/model/adapter/adapter_config.json");
+    assert_eq!(config["target_modules"], serde_json::json!(layers.map(|layer| format!("vit.layers.1.{layer}"))));
+}
+
+#[test]
 fn a_run_does_not_resume_on_other_frozen_weights() {
-    let (here, _) = with_a_transformer();
+    let here = with_a_transformer();
     here.run(&format!("{JOB} --freeze blocks.0 --max-steps 1 --out run")).ok();
     let mut file = std::fs::read(here.path("model/model.safetensors")).unwrap();
     let middle = file.len() / 2;
@@ -55,7 +63,7 @@ fn a_run_does_not_resume_on_other_frozen_weights() {
 
 #[test]
 fn a_head_learns_the_same_from_cached_features_and_reads_no_picture_twice() {
-    let (here, _) = with_a_transformer();
+    let here = with_a_transformer();
     let job = format!("{JOB} --freeze all --schedule constant --checkpoint-every 1000");
     // A resumed run has to fill its cache again.
     here.run(&format!("{job} --max-steps 2 --out fresh")).ok();
@@ -69,7 +77,7 @@ fn a_head_learns_the_same_from_cached_features_and_reads_no_picture_twice() {
 
 #[test]
 fn what_cannot_be_frozen_or_adapted_is_explained() {
-    let (here, _) = with_a_transformer();
+    let here = with_a_transformer();
     for (flags, words) in [
         ("--freeze 9", "a number up to 4, or the last stage to freeze: embeddings, blocks.0, blocks.1, features"),
         ("--freeze layer1", "--freeze is layer1"),
