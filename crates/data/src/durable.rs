@@ -52,16 +52,12 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Syncs `draft`, and puts it in place of `to`. A draft that cannot be put there is removed.
-pub fn persist(draft: NamedTempFile, to: &Path) -> io::Result<()> {
+pub fn persist(mut draft: NamedTempFile, to: &Path) -> io::Result<()> {
     sync(draft.as_file())?;
-    let mut draft = Some(draft);
-    patiently(is_in_use, || {
-        let renamed = draft.take().expect("a failed try gives it back").persist(to);
-        renamed.map(drop).map_err(|failure| {
-            draft = Some(failure.file);
-            failure.error
-        })
-    })
+    // `NamedTempFile::persist` hands Windows the paths as they are, so it fails on those of over 260 characters.
+    rename(draft.path(), to)?;
+    draft.disable_cleanup(true);
+    Ok(())
 }
 
 /// Whether Windows refused because another program has the file open, or a file in the folder.

@@ -30,7 +30,7 @@ impl Console {
     /// Shows `line`, if enough time has passed or `now`.
     pub(crate) fn progress(&self, now: bool, line: impl FnOnce() -> String) {
         let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
-        let terminal = io::stderr().is_terminal();
+        let terminal = rewrites_lines();
         if now || shown.0.elapsed() >= if terminal { TERMINAL_INTERVAL } else { LOG_INTERVAL } {
             // Spaces, not escape codes, cover the old line, so that it works in any Windows console.
             let (line, width) = (line(), shown.1);
@@ -53,6 +53,11 @@ impl Console {
             let _ = io::stderr().write_all(text.as_bytes());
         }
     }
+}
+
+/// Whether standard error is a terminal, or is passed on to something that acts like one, such as a notebook.
+fn rewrites_lines() -> bool {
+    io::stderr().is_terminal() || std::env::var_os("LOWBURN_PROGRESS").is_some_and(|style| style == "live")
 }
 
 /// A duration as `42s`, `7m05s` or `3h20m`.

@@ -1,11 +1,12 @@
 //! Ctrl-C, and requests to terminate.
 
 use std::{
-    process,
+    env, process,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -32,6 +33,23 @@ pub(super) fn listen() {
         note(format!("warning: Ctrl-C will not save a checkpoint ({cause})"));
     }
     system::on_termination(request_stop);
+    if env::var_os("LOWBURN_STOP_WITH_STDIN").is_some_and(|value| value == "1") {
+        thread::spawn(stop_with_input);
+    }
+}
+
+/// Lets the program that started this one stop it by closing a pipe. Unlike a signal, that works on Windows without a
+/// console, and also happens when that program is killed.
+fn stop_with_input() {
+    system::wait_for_end_of_input();
+    // The Ctrl-C that made the other program close the pipe may be on its way here too.
+    thread::sleep(ECHO);
+    let is_known = REQUESTED.get().is_some_and(|requested| requested.load(Relaxed));
+    if !request_stop() {
+        process::exit(system::INTERRUPTED);
+    } else if !is_known {
+        note("\nStopping at the end of this step. Interrupt again to stop at once.");
+    }
 }
 
 /// Asks the work under way to save and stop. False if there is none to lose: a download goes on where it was cut.

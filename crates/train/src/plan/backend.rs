@@ -7,7 +7,8 @@ use super::{Placement, chain::Prices};
 use crate::system;
 
 /// The program's own pages, the small allocations and the report. Tests hold it against the measured peak.
-const PROCESS: Bytes = Bytes::mib(48);
+/// On Windows the system's own libraries are in the working set too.
+const PROCESS: Bytes = Bytes::mib(if cfg!(windows) { 64 } else { 48 });
 /// Stacks, heaps and packing buffers of a kernel thread and a decoding thread.
 const THREAD: Bytes = Bytes::mib(5);
 /// On the host: a GPU's driver, its kernel compiler and the buffers for transfers.

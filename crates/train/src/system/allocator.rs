@@ -22,8 +22,6 @@ use super::{
 pub(crate) const ALLOCATOR_SLACK: Bytes = Bytes::mib(8);
 /// Smaller blocks go to the system's allocator.
 const LARGE: usize = 1 << 16;
-/// Address space, not memory. Blocks that do not fit in it go to the system's allocator too.
-const RESERVED: u64 = 1 << 39;
 
 static ARENA: Mutex<Arena> = Mutex::new(Arena::new());
 static SPACE: OnceLock<Range<usize>> = OnceLock::new();
@@ -36,9 +34,12 @@ fn arena() -> MutexGuard<'static, Arena> {
     ARENA.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Address space, not memory. Blocks that do not fit in it go to the system's allocator too.
 fn space() -> &'static Range<usize> {
     SPACE.get_or_init(|| {
-        let reserved = usize::try_from(RESERVED).ok().and_then(|len| os::reserve(len).map(|start| start..start + len));
+        let reserved = usize::try_from(os::worth_reserving())
+            .ok()
+            .and_then(|len| os::reserve(len).map(|start| start..start + len));
         reserved
             .inspect(|space| _ = arena().add(Run { start: space.start, end: space.end, warm: false }))
             .unwrap_or(0..0)

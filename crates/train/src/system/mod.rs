@@ -19,13 +19,12 @@ pub use allocator::Allocator;
 pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
 pub(crate) use lowburn_data::durable::rename;
-#[cfg(feature = "cli")]
-pub(crate) use os::on_termination;
+#[cfg_attr(not(feature = "cli"), expect(unused_imports))]
+pub(crate) use os::{on_termination, wait_for_end_of_input};
 pub(crate) use os::{sync_folder, volume};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 /// The exit code of a process that was told to stop.
-#[cfg(feature = "cli")]
 pub(crate) const INTERRUPTED: i32 = 130;
 
 /// The file system that a folder is on.

@@ -18,6 +18,11 @@ pub(super) fn page_size() -> usize {
     usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(1 << 16)
 }
 
+/// The address space to set aside for large blocks.
+pub(super) fn worth_reserving() -> u64 {
+    1 << 39
+}
+
 /// Claims `len` bytes of address space, which cost nothing until they are touched.
 pub(super) fn reserve(len: usize) -> Option<usize> {
     // SAFETY: a new mapping, at an address that the system chooses.
@@ -133,7 +138,7 @@ pub(crate) fn sync_folder(folder: &Path) {
 
 /// Has `kill` and a closing terminal call `request_stop`, and end the process if that returns false. These often come
 /// several times, so a repeat does nothing more. A process that `nohup` started goes on ignoring hang-ups.
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) fn on_termination(request_stop: fn() -> bool) {
     static REQUEST_STOP: std::sync::OnceLock<fn() -> bool> = std::sync::OnceLock::new();
     extern "C" fn handle(_: libc::c_int) {
@@ -152,4 +157,10 @@ pub(crate) fn on_termination(request_stop: fn() -> bool) {
             libc::signal(libc::SIGHUP, handler);
         }
     }
+}
+
+/// Returns once the other end of standard input has been closed.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub(crate) fn wait_for_end_of_input() {
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
 }

@@ -6,11 +6,21 @@ use lowburn_data::Bytes;
 use windows_sys::Win32::System::{
     Memory::{MEM_COMMIT, MEM_DECOMMIT, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc, VirtualFree},
     ProcessStatus::{EmptyWorkingSet, GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS},
+    SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX},
     Threading::GetCurrentProcess,
 };
 
 pub(super) fn page_size() -> usize {
     4096
+}
+
+/// The address space to set aside for large blocks: what the memory and the page files can back. Under Wine each page
+/// of it costs a byte.
+pub(super) fn worth_reserving() -> u64 {
+    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the pointer is to a status that states its own size.
+    unsafe { GlobalMemoryStatusEx(&mut status) };
+    status.ullTotalPageFile.next_multiple_of(1 << 30)
 }
 
 /// Claims `len` bytes of address space, which cost nothing until they are committed.
@@ -65,6 +75,8 @@ pub(crate) fn volume(folder: &Path) -> io::Result<super::Volume> {
 
     use windows_sys::Win32::Storage::FileSystem::GetDiskFreeSpaceExW;
 
+    // Only in its canonical form may a path have over 260 characters.
+    let folder = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     // A network share's name must end in a separator.
     let name: Vec<u16> = folder.join("").as_os_str().encode_wide().chain([0]).collect();
     let mut free = 0;
@@ -80,7 +92,7 @@ pub(crate) fn sync_folder(_: &Path) {}
 
 /// Has a closing console call `request_stop`, and end the process if that returns false. Call it after the handler of
 /// Ctrl-C is set, because Windows asks the latest handler first.
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) fn on_termination(request_stop: fn() -> bool) {
     use windows_sys::{
         Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler},
@@ -104,4 +116,20 @@ pub(crate) fn on_termination(request_stop: fn() -> bool) {
     _ = REQUEST_STOP.set(request_stop);
     // SAFETY: the handler is a plain function, which lives as long as the process.
     unsafe { SetConsoleCtrlHandler(Some(handle), true.into()) };
+}
+
+/// Returns once the other end of standard input has been closed. A pipe is polled, because a read that waits would
+/// block every other call on its handle, and libraries make such calls while they load.
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub(crate) fn wait_for_end_of_input() {
+    use std::{os::windows::io::AsRawHandle, thread, time::Duration};
+
+    use windows_sys::Win32::System::Pipes::PeekNamedPipe;
+
+    let (input, nowhere) = (io::stdin().as_raw_handle(), ptr::null_mut());
+    // SAFETY: the buffer and the three counts are optional, and a handle that is no pipe only makes the call fail.
+    while unsafe { PeekNamedPipe(input, ptr::null_mut(), 0, nowhere, nowhere, nowhere) } != 0 {
+        thread::sleep(Duration::from_millis(50));
+    }
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
 }
