@@ -18,7 +18,7 @@ pub(super) const CHOSEN: &str = "LOWBURN_CUDA_LIBRARIES";
 /// Where libraries lie under a toolkit or an environment.
 const IN_PREFIX: [&str; 8] = ["", "lib", "lib64", "targets/*/lib", "bin", "bin/x64", "Library/bin", "Library/bin/x64"];
 /// Where Python's packages lie under an environment.
-const PACKAGES: [&str; 3] = ["", "lib/python3*/site-packages", "Lib/site-packages"];
+const PACKAGES: [&str; 4] = ["", "lib/python3*/*-packages", "Lib/site-packages", "site-packages"];
 /// Where libraries lie among Python's packages.
 const IN_PACKAGES: [&str; 4] = ["nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib"];
 
@@ -109,9 +109,17 @@ fn roots() -> Box<dyn Iterator<Item = PathBuf>> {
     let loader = folders_in(if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" });
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_PATH", "CUDA_HOME"].into_iter().flat_map(folders_in);
     let python = std::iter::once(()).flat_map(|()| PYTHONS.clone());
-    let all = loader.into_iter().chain(matches(&wheels(), "*")).chain(environments).chain(python).chain(toolkits());
+    let own = env::current_exe().ok().and_then(|program| installed_in(&program));
+    let fetched = own.into_iter().chain(matches(&wheels(), "*"));
+    let all = loader.into_iter().chain(fetched).chain(environments).chain(python).chain(toolkits());
     // A relative entry would load code from whichever folder holds the data.
     Box::new(all.filter(|folder| folder.is_absolute()))
+}
+
+/// The environment that `pip` has put `program` into, which need not be active. `lowburn[cuda]` fills the same one.
+fn installed_in(program: &Path) -> Option<PathBuf> {
+    let folder = program.parent().filter(|folder| folder.ends_with("bin") || folder.ends_with("Scripts"))?;
+    folder.parent().map(Path::to_owned)
 }
 
 fn folders_in(variable: &str) -> Vec<PathBuf> {
@@ -173,6 +181,27 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(&path, "").unwrap();
             assert_eq!(names.under(root.path()).first().and_then(|found| major_version(found)), version, "{file}");
+        }
+    }
+
+    #[test]
+    fn what_pip_installs_with_the_program_is_found_from_the_program() {
+        let cases = [
+            ("bin/lowburn", "lib/python3.12/site-packages", true),
+            ("bin/lowburn", "lib/python3.11/dist-packages", true),
+            ("Scripts/lowburn.exe", "Lib/site-packages", true),
+            // `pip install --user` on Windows, and `--target`.
+            ("Scripts/lowburn.exe", "site-packages", true),
+            ("bin/lowburn", "", true),
+            ("Downloads/lowburn.exe", "", false),
+        ];
+        for (program, packages, is_found) in cases {
+            let root = tempfile::tempdir().unwrap();
+            let folder = root.path().join(packages).join("nvidia/cuda_nvrtc/bin");
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("nvrtc64_120_0.dll"), "").unwrap();
+            let found = installed_in(&root.path().join(program)).map(|own| NVRTC_ON_WINDOWS.under(&own));
+            assert_eq!(found.is_some_and(|copies| !copies.is_empty()), is_found, "{program}, {packages}");
         }
     }
 }
