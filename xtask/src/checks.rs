@@ -86,6 +86,7 @@ pub(crate) fn lint() -> Result {
     let python = python::with_linters()?;
     for tool in [&["ruff", "check"][..], &["ruff", "format", "--check"], &["mypy"]] {
         run(Command::new(&python).current_dir(root().join("scripts")).arg("-m").args(tool).arg("."))?;
+        run(Command::new(&python).current_dir(root()).arg("-m").args(tool).arg("python"))?;
     }
     let denied = ["--", "-D", "warnings"];
     clippy::workspace()?;

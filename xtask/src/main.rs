@@ -22,6 +22,7 @@ cargo xtask test [--require-gpu] [FILTER]        run the tests, the examples and
 cargo xtask lint                                 rustfmt, clippy, ruff and mypy
 cargo xtask bench [image|text|occupancy] [FLAGS] time and memory beside PyTorch's
 cargo xtask gpu-check [FLAGS]                    pack the checks for a machine with an NVIDIA card
+cargo xtask dist [PLATFORM...] [FLAGS]           build wheels and archives, and try them
 
 LOWBURN_FEATURES (such as `wgpu,cuda`, or `cpu`) overrides the features that the hardware suggests.";
 
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         Some("lint") => checks::lint(),
         Some("bench") => bench(rest),
         Some("gpu-check") => gpu_check::run(&words),
+        Some("dist") => dist(rest),
         Some("help" | "-h" | "--help") => {
             println!("{USAGE}");
             Ok(())
@@ -67,4 +69,11 @@ fn bench(arguments: &[OsString]) -> Result {
     let mut command = std::process::Command::new(bench);
     command.arg("--lowburn").arg(lowburn).arg("--python").arg(python::with_peers()?);
     replace_with(command.arg("--peers").arg(workspace::root().join("scripts").join("peers")).args(arguments))
+}
+
+/// The work is in Python, as are the tools that link, pack and try a wheel.
+fn dist(arguments: &[OsString]) -> Result {
+    let mut command = workspace::outside_cargo(python::with_release_tools()?);
+    command.arg(workspace::root().join("scripts").join("release").join("release.py")).args(arguments);
+    replace_with(command.env("CARGO_TARGET_DIR", workspace::target()?))
 }

@@ -17,6 +17,11 @@ pub(crate) fn with_linters() -> Result<PathBuf> {
     environment("linters")
 }
 
+/// An interpreter that has what `scripts/release` needs.
+pub(crate) fn with_release_tools() -> Result<PathBuf> {
+    environment("release")
+}
+
 /// The Python on the PATH.
 pub(crate) fn of_the_system() -> Result<&'static str> {
     let works = |name: &&str| Command::new(name).arg("--version").output().is_ok_and(|out| out.status.success());

@@ -19,7 +19,7 @@ pub use allocator::Allocator;
 pub(crate) use allocator::{ALLOCATOR_SLACK, settle};
 use lowburn_data::Bytes;
 pub(crate) use lowburn_data::durable::rename;
-#[cfg_attr(not(feature = "cli"), expect(unused_imports))]
+#[cfg_attr(not(feature = "cli"), allow(unused_imports))]
 pub(crate) use os::{on_termination, wait_for_end_of_input};
 pub(crate) use os::{sync_folder, volume};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
