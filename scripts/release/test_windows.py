@@ -71,7 +71,7 @@ def test_a_second_run_is_kept_out_of_a_folder_in_use(lowburn: Lowburn) -> None:
 
 
 def test_paths_may_be_long_and_in_any_script(lowburn: Lowburn) -> None:
-    """Wine cannot resolve a folder whose own path has over 260 characters, so the data's files alone are that long."""
+    """Wine cannot resolve a path in --data that has over 260 characters, so there only the files are that long."""
     deep, long_name = "\\".join(["José's 数据 Ω" + "x" * 50] * 5), "ñ " + "x" * 240
     for shade, label in enumerate(["café", "猫"]):
         (lowburn.folder / "фото" / label).mkdir(parents=True)
@@ -82,7 +82,7 @@ def test_paths_may_be_long_and_in_any_script(lowburn: Lowburn) -> None:
     job = f"train image {JOBS['image']} --data фото --image-size 8 --optimizer sgd --no-eval --epochs 1"
     lowburn.run(job, "--spill", deep, "--out", f"{deep}\\run")
     lowburn.run("train image --resume --epochs 2", "--out", f"{deep}\\run")
-    lowburn.run("predict", f"{deep}\\run", "--data", "фото\\*\\*.PPM", "--out", f"{deep}\\labels.csv")
+    lowburn.run("predict", f"{deep}\\run", "--data", "фото\\*", "--out", f"{deep}\\labels.csv")
     rows = (lowburn.folder / deep.replace("\\", "/") / "labels.csv").read_text(encoding="utf-8").splitlines()[1:]
     assert len(rows) == 8 and f"猫\\{long_name}3.ppm" in rows[-1]
 
