@@ -168,7 +168,8 @@ mod tests {
         use Activation::*;
         let dims @ [count, _, _, channels] = [3, 9, 11, 21];
         let inputs = |device: &Device| {
-            let norm = Norm { rectifies: false, ..Norm::random(1, channels, device) };
+            let mut norm = Norm::random(1, channels, device);
+            norm.rectifies = false;
             let [gate, offset] = [2, 3].map(|key| random(key, [count, channels], device));
             (norm, gate, offset, [4, 5, 6].map(|key| random(key, dims, device) * 2.0))
         };
