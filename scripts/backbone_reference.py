@@ -3,6 +3,7 @@
 python scripts/backbone_reference.py fixtures             rewrites the figures that the agreement tests read
 python scripts/backbone_reference.py saved LOWBURN MODEL  trains MODEL a step, and holds that against its library
 python scripts/backbone_reference.py lora LOWBURN MODEL   the same for the adapter of an image or a text transformer
+python scripts/backbone_reference.py bf16 LOWBURN MODEL   how far bf16 is from fp32, here and under PyTorch's autocast
 """
 
 import json
@@ -18,10 +19,11 @@ import timm.optim
 import timm.utils
 import torch
 import transformers
-from image_reference import DEVIATION, FIXTURES, MEAN, PICTURES, SIDE, make_batch, noise
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.nn import functional
+
+from image_reference import DEVIATION, FIXTURES, MEAN, PICTURES, SIDE, make_batch, noise
 
 Tensors = dict[str, torch.Tensor]
 CLASSES = ["a", "b", "c"]
@@ -80,6 +82,7 @@ def logits_of(model: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
 
 def write_model(folder: Path, kind: str, sizes: dict[str, Any]) -> dict[str, Any]:
     """With the weights that the test makes from the same hash. Returns the folder's JSON files."""
+    files: dict[str, Any]
     if "_" in kind:
         model, side = timm.create_model(kind, num_classes=3, **sizes), sizes.get("img_size", SIDE)
         preprocessing = {"input_size": [3, side, side], "crop_pct": 1.0, "mean": MEAN, "std": DEVIATION}
@@ -212,6 +215,22 @@ def check_saved(lowburn: str, here: Path, name: str) -> float:
     return difference(*({name: after[name] - before[name] for name in before} for after in (ours, theirs)))
 
 
+def check_bf16(lowburn: str, here: Path, name: str) -> tuple[float, float]:
+    """The distance of a bf16 gradient from the same side's fp32 one: ours, and PyTorch's."""
+    pixels = start_image_model(lowburn, here, name).float()
+    model, ours, theirs = load(here / "start/model").float().train(), [], []
+    for precision in ("bf16", "fp32"):
+        flags = f"--no-augment --max-steps 1 --precision {precision} --out {precision}"
+        run(lowburn, here, f"image --data photos --model start/model {flags}")
+        ours.append(load_file(here / precision / "checkpoint/step-00000001/optimizer.safetensors"))
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = functional.cross_entropy(logits_of(model, pixels), torch.arange(PICTURES) % 3)
+        loss.backward()
+        theirs.append({name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None})
+    return difference(*ours), difference(*theirs)
+
+
 def check_lora(lowburn: str, here: Path, name: str) -> float:
     """Compares the second step, since A has no gradient while B is zero."""
     import peft
@@ -262,5 +281,12 @@ if __name__ == "__main__":
                     errors.append((check_saved if check == "saved" else check_lora)(lowburn, Path(here), model))
                 print(f"{model}: the gradients differ by {errors[-1]:.1e}", flush=True)
             sys.exit(max(errors) > 1e-4)
+        case ["bf16", lowburn, *models]:
+            distances = []
+            for model in models:
+                with tempfile.TemporaryDirectory() as here:
+                    distances.append(check_bf16(lowburn, Path(here), model))
+                print("{}: {:.2e} from fp32, and autocast {:.2e}".format(model, *distances[-1]), flush=True)
+            sys.exit(any(ours > theirs for ours, theirs in distances))
         case _:
             sys.exit(__doc__)

@@ -36,6 +36,20 @@ def retrieval(model: SentenceTransformer, columns: list[list[str]]) -> dict[str,
     return {name: float(scores[f"cosine_{name}"]) for name in ["ndcg@10", "mrr@10", "recall@1", "recall@10"]}
 
 
+def autocast_error(model: SentenceTransformer, columns: list[list[str]]) -> float:
+    """How far the ranking loss's gradient under bf16 is from that in fp32."""
+
+    def gradient(rounds: bool) -> torch.Tensor:
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=rounds):
+            loss = losses.MultipleNegativesRankingLoss(model)([model.preprocess(column) for column in columns], None)
+        loss.backward()
+        return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None])
+
+    exact = gradient(False)
+    return float((gradient(True) - exact).norm() / exact.norm())
+
+
 def fixtures() -> None:
     folder, draw = FIXTURES / "pairs", random.Random(0)
     folder.mkdir(exist_ok=True)
@@ -65,6 +79,7 @@ def fixtures() -> None:
         gradients = {name: weight.grad for name, weight in weights if weight.grad is not None}
         save_file(gradients, folder / f"{name}.safetensors")
         expected[name] = value.item()
+    expected["autocast_error"] = autocast_error(model, columns)
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
 
 

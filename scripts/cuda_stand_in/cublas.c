@@ -1,7 +1,9 @@
 // A plain stand-in for the few calls of cuBLAS that lowburn makes, with the checks that the real one documents.
 #include "driver.h"
 
-enum { ALLOC_FAILED = 3, BAD_VALUE = 7, TF32_MATH = 3 };
+enum { ALLOC_FAILED = 3, BAD_VALUE = 7, TF32_MATH = 3, FLOATS = 0, FAST_FP16 = 74, FAST_BF16 = 75 };
+
+typedef enum { FP32, TF32, FP16, BF16 } Rounding;
 
 typedef struct {
     void *stream;
@@ -38,21 +40,27 @@ static bool is_matrix(const float *start, u64 rows, u64 columns, u64 pitch) {
     return rows && columns && pitch >= rows && is_allocated((u64)start, sizeof *start * ((columns - 1) * pitch + rows));
 }
 
-// A copy without gaps or transposition. With TF32 its elements keep ten bits of their fractions.
-static float *packed(const float *matrix, bool transposed, u64 rows, u64 columns, u64 pitch, bool tf32) {
-    union { float value; uint32_t bits; } element;
+static float rounded(float value, Rounding rounding) {
+    union { float value; uint32_t bits; } element = {value};
+    if (value != value) return value;
+    if (rounding == FP16) return (_Float16)value;
+    if (rounding == TF32) element.bits = (element.bits + 0x1000) & ~0x1fffu;
+    if (rounding == BF16) element.bits = (element.bits + 0x7fff + (element.bits >> 16 & 1)) & ~0xffffu;
+    return element.value;
+}
+
+// A rounded copy without gaps or transposition.
+static float *packed(const float *matrix, bool transposed, u64 rows, u64 columns, u64 pitch, Rounding rounding) {
     float *copy = malloc(sizeof *copy * rows * columns);
     for (u64 column = 0; column < columns; column++)
-        for (u64 row = 0; row < rows; row++) {
-            element.value = transposed ? matrix[row * pitch + column] : matrix[column * pitch + row];
-            if (tf32 && element.value == element.value) element.bits = (element.bits + 0x1000) & ~0x1fffu;
-            copy[column * rows + row] = element.value;
-        }
+        for (u64 row = 0; row < rows; row++)
+            copy[column * rows + row] = rounded(matrix[transposed ? row * pitch + column : column * pitch + row], rounding);
     return copy;
 }
 
-int cublasSgemm_v2(Handle *handle, int transposes_a, int transposes_b, int m, int n, int k, const float *alpha,
-                   const float *a, int pitch_a, const float *b, int pitch_b, const float *beta, float *c, int pitch_c) {
+static int multiply(Handle *handle, int transposes_a, int transposes_b, int m, int n, int k, const float *alpha,
+                    const float *a, int pitch_a, const float *b, int pitch_b, const float *beta, float *c, int pitch_c,
+                    Rounding rounding) {
     ENTER;
     if (!handle->stream || !handle->workspace) return fault(BAD_VALUE, "cuBLAS lacks the stream or a workspace");
     if (!(transposes_a ? is_matrix(a, k, m, pitch_a) : is_matrix(a, m, k, pitch_a)) ||
@@ -61,8 +69,8 @@ int cublasSgemm_v2(Handle *handle, int transposes_a, int transposes_b, int m, in
     if (count_launch("cublasSgemm") != OK) return ALLOC_FAILED;
     counts.products++;
     if (!computes()) return OK;
-    bool tf32 = handle->math == TF32_MATH && setting("MOCK_ARCHITECTURE", 0) >= 80;
-    float *left = packed(a, transposes_a, m, k, pitch_a, tf32), *right = packed(b, transposes_b, k, n, pitch_b, tf32);
+    float *left = packed(a, transposes_a, m, k, pitch_a, rounding);
+    float *right = packed(b, transposes_b, k, n, pitch_b, rounding);
     for (u64 column = 0; column < n; column++) {
         float *restrict sums = c + column * pitch_c;
         for (u64 row = 0; row < m; row++) sums[row] = *beta == 0 ? 0 : *beta * sums[row];
@@ -74,4 +82,22 @@ int cublasSgemm_v2(Handle *handle, int transposes_a, int transposes_b, int m, in
     free(left);
     free(right);
     return OK;
+}
+
+int cublasSgemm_v2(Handle *handle, int transposes_a, int transposes_b, int m, int n, int k, const float *alpha,
+                   const float *a, int pitch_a, const float *b, int pitch_b, const float *beta, float *c, int pitch_c) {
+    Rounding rounding = handle->math == TF32_MATH && setting("MOCK_ARCHITECTURE", 0) >= 80 ? TF32 : FP32;
+    return multiply(handle, transposes_a, transposes_b, m, n, k, alpha, a, pitch_a, b, pitch_b, beta, c, pitch_c, rounding);
+}
+
+// The stand-in's only card before Ampere is the GTX 1650, on which the path of tensor cores is several times slower.
+int cublasGemmEx(Handle *handle, int transposes_a, int transposes_b, int m, int n, int k, const float *alpha,
+                 const float *a, int type_a, int pitch_a, const float *b, int type_b, int pitch_b, const float *beta,
+                 float *c, int type_c, int pitch_c, int arithmetic, int algorithm) {
+    if (type_a != FLOATS || type_b != FLOATS || type_c != FLOATS || algorithm != -1 ||
+        (arithmetic != FAST_FP16 && arithmetic != FAST_BF16))
+        return fault(BAD_VALUE, "cublasGemmEx has types that the stand-in does not know");
+    if (setting("MOCK_ARCHITECTURE", 0) < 80) return fault(BAD_VALUE, "this card has no tensor cores");
+    Rounding rounding = arithmetic == FAST_FP16 ? FP16 : BF16;
+    return multiply(handle, transposes_a, transposes_b, m, n, k, alpha, a, pitch_a, b, pitch_b, beta, c, pitch_c, rounding);
 }

@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--checkpointing", action="store_true")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--no-augment", action="store_true")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
@@ -73,8 +74,9 @@ def main() -> None:
     started = time.perf_counter()
     while len(losses) < flags.steps:
         for images, labels in loader:
-            logits = model(images.to(flags.device, memory_format=torch.channels_last))
-            loss = torch.nn.functional.cross_entropy(logits, labels.to(flags.device))
+            with torch.autocast("cuda" if on_card else "cpu", torch.bfloat16, enabled=flags.precision == "bf16"):
+                logits = model(images.to(flags.device, memory_format=torch.channels_last))
+                loss = torch.nn.functional.cross_entropy(logits, labels.to(flags.device))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("--noise", type=float, default=0.6)
     parser.add_argument("--dropout", type=float, help="the model's own by default")
     parser.add_argument("--lr", type=float, default=3e-5)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
@@ -90,7 +91,8 @@ def main() -> None:
         start, clean = time.perf_counter(), next(stream)
         sides = [model.preprocess(texts) for texts in ([delete_words(text, flags.noise) for text in clean], clean)]
         features = [{k: v.to(flags.device) if torch.is_tensor(v) else v for k, v in side.items()} for side in sides]
-        loss = tsdae(features, None)
+        with torch.autocast(flags.device, torch.bfloat16, enabled=flags.precision == "bf16"):
+            loss = tsdae(features, None)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()

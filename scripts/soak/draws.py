@@ -23,6 +23,7 @@ JOBS = [
     ("image", "scratch:resnet18", f"{PICTURES} --optimizer sgd --batch-norm frozen --lr 1e-4"),
     ("text", "scratch:bert-tiny", f"{SENTENCES} --batch-size 64 --optimizer sgd"),
     ("text", f"{MODELS}/text/bert/model", SENTENCES),
+    ("text", f"{MODELS}/text/bert/model", f"{SENTENCES} --precision fp16 --lora 2"),
     ("text", f"{MODELS}/text/roberta/model", f"{SENTENCES} --lr 0.1 --epochs 6 --patience 2"),
     ("occupancy", "scratch:resnet18", f"{FRAMES} {SMALL_NETWORK}"),
     ("occupancy", f"{MODELS}/occupancy-v1", FRAMES),

@@ -20,9 +20,9 @@ static ALLOCATOR: lowburn_train::Allocator = lowburn_train::Allocator;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// ResNets beside timm
+    /// Image backbones beside timm
     Image,
-    /// TSDAE beside sentence-transformers
+    /// TSDAE and a contrastive loss beside sentence-transformers
     Text,
     /// The Gaussian decoder beside plain PyTorch
     Occupancy,

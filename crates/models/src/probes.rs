@@ -6,7 +6,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use rayon::prelude::*;
 
 use crate::{
-    Init, Params, Pass,
+    Init, Params, Pass, Precision,
     ops::{
         Moments, Update,
         conv::{self, Window},
@@ -78,10 +78,17 @@ pub fn limits(time: Timer) {
 pub fn ops(time: Timer) {
     products(time);
     convolutions(time);
+    if simd::multiplies_pairs() {
+        let time: Timer =
+            &mut |name, work, run| time(&format!("bf16 {name}"), work, &mut || Precision::Bf16.during(&mut *run));
+        products(time);
+        convolutions(time);
+    }
     passes(time);
 }
 
 fn products(time: Timer) {
+    let multiply = |a: Operand, b: Operand, target: Target| multiply(a, b, target, Precision::current_short());
     for [rows, inputs, outputs] in [[1536, 1536, 1536], [240, 768, 3072], [240, 384, 1536], [100, 768, 768]] {
         let [mut x, mut w, mut y] = [rows * inputs, outputs * inputs, rows * outputs].map(numbers);
         let (name, work) = (format!("linear {rows} x {inputs} to {outputs}"), 2 * rows * inputs * outputs);

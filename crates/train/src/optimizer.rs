@@ -9,7 +9,7 @@ use lowburn_models::{
     weights::{self, WeightsFile},
 };
 
-use crate::{OptimizerKind, Result, Settings, Task, Trainer, team::Division};
+use crate::{OptimizerKind, Result, Settings, Task, Trainer, step::Measured, team::Division};
 
 pub(crate) struct Optimizer {
     /// Declared like a model's parameters, so that the same code plans, saves and loads them.
@@ -71,8 +71,8 @@ impl Optimizer {
         self.state.iter().count() / self.weights.len().max(1)
     }
 
-    /// Applies the gradients, whose norm is `norm`, and the running statistics that the step proposed.
-    pub(crate) fn step(&self, task: &impl Task, settings: &Settings, step: u64, rate: f64, norm: f64) {
+    /// Applies the gradients that were `measured`, and the running statistics that the step proposed.
+    pub(crate) fn step(&self, task: &impl Task, settings: &Settings, step: u64, rate: f64, measured: Measured) {
         let rule = |(weight, _): &(Param, Moments)| (task.rate_factor(weight.name()), task.decays(weight));
         for weights in self.weights.chunk_by(|a, b| rule(a) == rule(b)) {
             let (factor, decays) = rule(&weights[0]);
@@ -80,8 +80,9 @@ impl Optimizer {
             update.decay = if decays { settings.weight_decay } else { 0.0 };
             if settings.clip > 0.0 {
                 // As `torch.nn.utils.clip_grad_norm_`.
-                update.scale = (settings.clip / (norm + 1e-6)).min(1.0);
+                update.scale = (settings.clip / (measured.gradient_norm + 1e-6)).min(1.0);
             }
+            update.scale /= measured.loss_scale;
             match &self.division {
                 Some(division) => weights.iter().for_each(|(weight, _)| division.update(update, weight)),
                 None => update.apply_all(weights.iter().map(|(weight, moments)| (weight, moments))),

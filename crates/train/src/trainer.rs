@@ -44,7 +44,7 @@ pub struct Trainer {
     budget: Bytes,
     /// What the device could give this process when it was opened, if that is less than the budget.
     shortage: Option<Bytes>,
-    /// Why the device does not work in the precision that was asked for.
+    /// Why the device is no faster in the precision that was asked for than in fp32.
     ignored_precision: Option<&'static str>,
     pool: rayon::ThreadPool,
 }
@@ -148,7 +148,7 @@ impl Trainer {
 
     /// Runs `work` on the trainer's threads.
     pub(crate) fn within<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
-        let result = self.pool.install(work);
+        let result = self.pool.install(|| self.settings.precision.during(work));
         self.console.clear();
         result
     }
@@ -187,7 +187,8 @@ impl Trainer {
         room: Bytes,
         backend: Backend,
     ) -> Plan {
-        Plan::new(task, optimizer, self.settings.batch_size, room, backend).under(self.budget)
+        let Settings { batch_size, precision, .. } = self.settings;
+        precision.during(|| Plan::new(task, optimizer, batch_size, room, backend)).under(self.budget)
     }
 
     /// The plan to try after `failed` ran out of memory: one with a quarter less for activations, or with what the
@@ -216,8 +217,10 @@ impl Trainer {
     /// What the user should know of the device.
     fn remarks(&self) -> impl Iterator<Item = String> {
         let passed_over = self.hardware.passed_over().iter().map(|reason| format!("Not using {reason}"));
-        let ignored =
-            self.ignored_precision.map(|reason| format!("warning: --precision has no effect, since {reason}"));
+        let ignored = self.ignored_precision.map(|reason| match self.settings.precision {
+            short if short.has_16_bits() => format!("--precision {short} will save memory but no time, since {reason}"),
+            _ => format!("warning: --precision has no effect, since {reason}"),
+        });
         let notes = self.hardware.notes().into_iter().chain(ignored).chain(self.team.description());
         // Windows would not fail the allocations, but serve them from the host's memory at a fraction of the speed.
         passed_over.chain(notes).chain(self.shortage.map(|left| {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    CLASS_NAMES, Frame, Grid, LabelSource, Object, camera,
+    CLASS_NAMES, Frame, Grid, LabelSource, Labels, Object, camera,
     catalog::Catalog,
     frame,
     index::Sample,
@@ -257,6 +257,12 @@ impl Dataset {
         Prefetch::new(jobs, allowance, move |id| {
             frame::load(&loader, id?, image_size, labels).map_err(|failure| roster::diagnosed(&loader, failure))
         })
+    }
+
+    /// The labels of at most `count` frames that are spread evenly over the set, loaded one at a time and without images.
+    pub fn some_labels(&self, count: usize) -> impl Iterator<Item = Result<Labels, Skipped>> {
+        let ids = self.ids.iter().step_by(self.ids.len().div_ceil(count.max(1)).max(1));
+        ids.filter_map(|&id| frame::labels(&self.catalog, id as usize))
     }
 
     /// The annotated boxes of a frame that this data set gave, in the table's order.

@@ -84,6 +84,12 @@ pub(super) fn load(catalog: &Catalog, id: usize, image_size: [u32; 2], labels: b
     })
 }
 
+/// The labels of a frame alone, if it has any.
+pub(super) fn labels(catalog: &Catalog, id: usize) -> Option<Result<Labels, Skipped>> {
+    let Accepted { frame, labelled } = catalog.accepted[id];
+    labelled.then(|| load_labels(catalog, frame))
+}
+
 fn load_labels(catalog: &Catalog, frame: u32) -> Result<Labels, Skipped> {
     match &catalog.benchmark {
         Some(benchmark) => benchmark.read(&catalog.index, frame),

@@ -3,6 +3,7 @@
 //! [`Dataset::open`] indexes the JSON tables once, checks which key frames have their files, and picks the best labels
 //! at hand. [`Scores`] and the writers deal with what a model predicts for those frames.
 
+mod augment;
 mod camera;
 mod catalog;
 mod classes;
@@ -20,6 +21,7 @@ mod made_labels;
 mod options;
 mod picture;
 mod point_format;
+mod ray_scores;
 mod roster;
 mod scan;
 mod scores;
@@ -37,5 +39,6 @@ pub use grid::{Grid, Origin};
 pub use labels::{LabelSource, Labels};
 pub use options::Options;
 pub use picture::picture;
+pub use ray_scores::RayScores;
 pub use scores::Scores;
 pub use street::generate;

@@ -59,7 +59,7 @@ impl Benchmark {
         let kind = kind.unwrap_or(Kind::Sentences);
         let corpus = Corpus::of(paths, options, kind)?;
         Ok(match kind {
-            Kind::Sentences | Kind::Matches(_) => Self::Text(corpus),
+            Kind::Sentences | Kind::Matches(_) | Kind::Crops => Self::Text(corpus),
             Kind::Labelled => Self::Labelled(corpus.into()),
             Kind::Pairs => Self::Pairs(corpus.into()),
         })

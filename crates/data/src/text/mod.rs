@@ -20,6 +20,7 @@ mod benchmark;
 mod boundary;
 mod columns;
 mod corpus;
+mod crops;
 mod files;
 mod generate;
 mod index;

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, path::Path, slice};
 
 use super::{
-    CorpusOptions, SENTENCE_LIMIT, columns, files,
+    CorpusOptions, SENTENCE_LIMIT, columns,
+    crops::{Cropped, Cropper},
+    files,
     input::{Content, Entry, entries},
     markup::{self, Filter, LOOKAHEAD},
     matches,
@@ -24,8 +26,8 @@ const NO_LABEL: [&str; 5] = ["", "NaN", "nan", "<NA>", "#N/A"];
 
 /// Reads all files into `writer`, and gives what it learnt of them.
 pub(super) fn run(roots: &Roots, options: &CorpusOptions, kind: Kind, writer: &mut Writer) -> Result<Summary> {
-    let (summary, remarks) = Default::default();
-    let mut pass = Pass { roots, root: 0, options, kind, writer, summary, remarks, first_skip: None };
+    let (summary, remarks, cropper) = Default::default();
+    let mut pass = Pass { roots, root: 0, options, kind, writer, summary, remarks, first_skip: None, cropper };
     for (root, path) in roots.paths().iter().enumerate() {
         pass.root = root;
         files::walk(slice::from_ref(path), &mut |file, found| {
@@ -50,6 +52,8 @@ struct Pass<'a, 'file> {
     summary: Summary,
     remarks: Remarks,
     first_skip: Option<Skipped>,
+    /// Used only for [`Kind::Crops`].
+    cropper: Cropper,
 }
 
 impl Pass<'_, '_> {
@@ -64,7 +68,7 @@ impl Pass<'_, '_> {
         self.summary.reader = self.summary.reader.max(input.memory);
         let before = self.writer.len(List::Samples);
         let mut remarks = match input.content {
-            Content::Text(mut text) if self.kind == Kind::Sentences => self.text(&mut text)?,
+            Content::Text(mut text) if matches!(self.kind, Kind::Sentences | Kind::Crops) => self.text(&mut text)?,
             Content::Text(_) => return Err(other_kind(&path)),
             Content::Table(table) if !is_named && columns::lacks_text(&table, self.options) => {
                 return self.skip(path.display().to_string(), "the table has no column of text".into());
@@ -104,6 +108,7 @@ impl Pass<'_, '_> {
         } else {
             splitter.finish(&mut emit)?;
         }
+        self.end_document(locate)?;
         let split = match style.unit {
             Unit::Sentence => "one sentence a line (--split lines)",
             Unit::Paragraph => "prose with a paragraph on each line, split into sentences (--split prose)",
@@ -115,11 +120,11 @@ impl Pass<'_, '_> {
     /// Gives the remarks on the table, its columns first.
     fn table(&mut self, table: &mut Table) -> Result<Vec<String>> {
         let roles = match self.kind {
-            Kind::Sentences => Roles::Text(columns::text(table, self.options)?),
+            Kind::Sentences | Kind::Crops => Roles::Text(columns::text(table, self.options)?),
             Kind::Labelled | Kind::Pairs => Roles::of_benchmark(table, self.options)?,
             Kind::Matches(_) => matches::checked_roles(table, self.kind)?,
         };
-        if roles.kind() != self.kind {
+        if roles.kind() != self.kind && self.kind != Kind::Crops {
             return Err(other_kind(table.path()));
         }
         let mut remarks = vec![roles.describe(table)];
@@ -146,6 +151,7 @@ impl Pass<'_, '_> {
                 (Ok(cells), &Roles::Text(column)) if !cells[column].is_empty() => {
                     values(table, column, &cells[column])
                         .try_for_each(|value| self.cell(value, &mut splitter, locate))?;
+                    self.end_document(|_| locate())?;
                 }
                 (Ok(cells), _) => {
                     let sample = self.sample(cells, &roles, no_label);
@@ -199,7 +205,28 @@ impl Pass<'_, '_> {
 
     fn sentence(&mut self, piece: &Piece, locate: impl Fn() -> String) -> Result<()> {
         let sample = self.accept(piece.text, piece.cut);
-        self.keep(sample, locate)
+        match sample {
+            Ok(sentence) if self.kind == Kind::Crops => {
+                let pair = self.cropper.push(&sentence, self.writer.line);
+                self.keep_pairs(pair)
+            }
+            sample => self.keep(sample, locate),
+        }
+    }
+
+    /// No pair of crops reaches past this point.
+    fn end_document(&mut self, locate: impl Fn(u64) -> String) -> Result<()> {
+        match self.cropper.finish() {
+            Ok(pairs) => self.keep_pairs(pairs),
+            Err(line) => self.skip(locate(line), "one sentence alone makes no pair of crops".into()),
+        }
+    }
+
+    fn keep_pairs(&mut self, pairs: impl IntoIterator<Item = Cropped>) -> Result<()> {
+        pairs.into_iter().try_for_each(|(row, line)| {
+            let reading = std::mem::replace(&mut self.writer.line, line);
+            self.writer.push_sample(&row).map(|()| self.writer.line = reading)
+        })
     }
 
     /// Writes a sample, or else why there is none.

@@ -23,6 +23,8 @@ pub(super) enum Kind {
     Pairs,
     /// So many texts.
     Matches(usize),
+    /// Two runs of sentences.
+    Crops,
 }
 
 /// The columns that make up a sample.

@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use lowburn_data::{Allowance, Bytes, Key, nuscenes::MAX_FRAME_POINTS, pixels::Rgb};
+use lowburn_data::{
+    Allowance, Bytes, Key,
+    nuscenes::{Frame, MAX_FRAME_POINTS},
+    pixels::Rgb,
+};
 use serde_json::json;
 
 use crate::street::*;
@@ -90,4 +94,36 @@ fn a_dense_scan_is_thinned() {
     let scan = street.file("LIDAR_TOP", 0);
     fs::write(&scan, fs::read(&scan).unwrap().repeat(5)).unwrap();
     assert_eq!(frames(&street.open())[0].points.len(), MAX_FRAME_POINTS);
+}
+
+#[test]
+fn in_an_augmented_frame_each_point_keeps_its_pixel_and_its_label() {
+    let street = Street::new(1, 1);
+    let mut frame = frames(&street.open()).remove(0);
+    // Tinting keeps dark apart from light.
+    for camera in &mut frame.cameras {
+        camera.pixels = Rgb::from_fn(SIZE[0], SIZE[1], |x, _| [if x < SIZE[0] / 3 { 30 } else { 220 }; 3]);
+    }
+    let is_light = |frame: &Frame, camera: usize, point: usize| {
+        let [u, v, _] = frame.cameras[camera].project(frame.points[point])?;
+        Some(frame.cameras[camera].pixels.pixel(u as u32, v as u32)[0] > 100)
+    };
+    let class = |frame: &Frame, point: usize| {
+        frame.grid.locate(frame.points[point]).map(|voxel| frame.labels.as_ref().unwrap().classes[voxel])
+    };
+    let share = |holds: &dyn Fn(usize) -> bool| {
+        (0..frame.points.len()).filter(|&point| holds(point)).count() as f64 / frame.points.len() as f64
+    };
+    for key in (0..8).map(Key::new) {
+        let changed = frame.clone().augmented(key, 0.4);
+        assert!(changed == frame.clone().augmented(key, 0.4) && changed.points != frame.points);
+        for camera in 0..frame.cameras.len() {
+            assert!(share(&|point| is_light(&changed, camera, point) == is_light(&frame, camera, point)) > 0.999);
+            let place = changed.cameras[camera].camera_to_grid.map(|row| row[3] as f32);
+            let rows = changed.cameras[camera].grid_to_image;
+            assert!(rows.iter().all(|[a, b, c, d]| (a * place[0] + b * place[1] + c * place[2] + d).abs() < 1e-2));
+        }
+        // A point near a voxel's side may land in its neighbour.
+        assert!(share(&|point| class(&changed, point) == class(&frame, point)) > 0.75);
+    }
 }

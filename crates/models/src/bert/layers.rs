@@ -159,13 +159,13 @@ impl Layer {
             mask: side.mask(self.index, Site::Weights, pass),
         };
         let mixed = attention.forward([queries, keys, values], pass);
-        self.attended.forward(mixed, side.mask(self.index, Site::Attention, pass), x, pass)
+        self.attended.forward(mixed, side.mask(self.index, Site::Attention, pass), x.values, pass)
     }
 
     pub(super) fn feed_forward(&self, x: Tensor<2>, side: &Side, pass: Pass) -> Tensor<2> {
         let (raised, x) = self.up.branch(x, pass);
         let lowered = self.fed.dense.after_gelu(raised, pass);
-        self.fed.norm.of_residual(lowered, side.mask(self.index, Site::FeedForward, pass), x, pass)
+        self.fed.norm.of_residual(lowered, side.mask(self.index, Site::FeedForward, pass), x.values, pass)
     }
 }
 

@@ -53,7 +53,7 @@ impl Neighbours {
             similarities.resize(height * count, 0.0);
             let (queries, known) =
                 (Operand::matrix(&queries, [height, dimension]), Operand::matrix(&self.rows, [count, dimension]));
-            multiply(queries, known.t(), Target::rows(&mut similarities, count));
+            multiply(queries, known.t(), Target::rows(&mut similarities, count), None);
             similarities
                 .chunks(count)
                 .enumerate()

@@ -21,7 +21,7 @@ use cubecl::{
 pub(crate) use super::failure::brief;
 pub(super) use super::failure::{Failure, lock};
 use super::{Accelerator, Connector, Limits, Precision, failure::unwound, trial};
-use crate::Result;
+use crate::{Result, ops::short::Short};
 
 pub(super) const MIB: u64 = 1 << 20;
 /// The bytes that an op may allocate for its own use, beyond those that it states.
@@ -67,7 +67,7 @@ pub(super) trait Driver: Send + Sync {
         false
     }
 
-    /// An error says why products stay in fp32.
+    /// An error says why products are no faster in `precision` than in fp32.
     fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
         precision.without_cublas()
     }
@@ -102,6 +102,8 @@ pub(crate) struct Product {
     /// Row-major, with no gaps.
     pub(crate) out: Handle,
     pub(crate) adds: bool,
+    /// What the factors may be rounded to, where tensor cores take that.
+    pub(crate) short: Option<Short>,
 }
 
 /// A row-major matrix whose rows are `pitch` apart, or the transpose of one.

@@ -88,9 +88,10 @@ impl Hardware {
         self.gpu.map(Accelerator::notes).unwrap_or_default()
     }
 
-    /// Sets the arithmetic of this device's products, for the whole process. An error says why they stay in fp32.
+    /// Lets a GPU's library work in `precision`, for the whole process. An error says why this device's products are
+    /// no faster in it than in fp32.
     pub fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
-        self.gpu.map_or_else(|| precision.without_cublas(), |gpu| gpu.set_precision(precision))
+        self.gpu.map_or_else(|| precision.on_cpu(), |gpu| gpu.set_precision(precision))
     }
 
     /// The device to make tensors on.

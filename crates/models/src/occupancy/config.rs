@@ -7,12 +7,16 @@ use super::lattice::Lattice;
 use crate::{
     Error, Result,
     resnet::{self, Architecture},
+    vision::{self, Design, vit},
     weights::Source,
 };
 
 const FORMAT_VERSION: u64 = 1;
 /// What marks a `config.json` as this model's, under the key `task`.
 const TASK: &str = "occupancy";
+/// See [`Config::revision`].
+const LATEST_REVISION: u32 = 2;
+const USUAL_IMAGE_SIZE: [usize; 2] = [704, 256];
 const MOST_VOXELS: usize = 1 << 25;
 
 /// The voxels that a model predicts.
@@ -45,6 +49,13 @@ impl Grid {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
+    /// Of the model's design. Revision 1 has parameters for each column, which memorise the streets that it is trained
+    /// on. Revision 2 has none, and takes its ranges from the ground that things stand on.
+    #[serde(default = "first_revision")]
+    pub revision: u32,
+    /// Where there is one, it reads the images in place of the ResNet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) transformer: Option<vit::Design>,
     /// The ResNet that reads the images.
     pub backbone: Architecture,
     /// How many of its four groups of blocks are used. The last three of those, at most, feed the pyramid.
@@ -71,13 +82,19 @@ pub struct Config {
     pub classes: Vec<String>,
 }
 
+fn first_revision() -> u32 {
+    1
+}
+
 impl Config {
     /// The default model on `backbone`, with GaussianFormer's 25,600 Gaussians and four blocks.
     pub fn new(backbone: &resnet::Config, grid: Grid, classes: Vec<String>) -> Self {
         Self {
+            revision: LATEST_REVISION,
+            transformer: None,
             backbone: backbone.architecture,
             resnet_groups: 4,
-            image_size: [704, 256],
+            image_size: USUAL_IMAGE_SIZE,
             mean: backbone.mean,
             deviation: backbone.deviation,
             gaussians: 0,
@@ -89,6 +106,25 @@ impl Config {
             classes,
         }
         .with_gaussians(25_600)
+    }
+
+    /// The default model on `backbone`, if that is a vision transformer.
+    pub fn on_transformer(backbone: &vision::Config, grid: Grid, classes: Vec<String>) -> Option<Self> {
+        let Design::Transformer(design) = &backbone.design else { return None };
+        // The positions stay as they were trained, and each pass resizes them to the cameras' images.
+        let stored_side = design.stored_side.or(Some(backbone.image_size / design.patch));
+        Some(Self {
+            transformer: Some(vit::Design { stored_side, ..design.clone() }),
+            image_size: USUAL_IMAGE_SIZE.map(|side| side / design.patch * design.patch),
+            mean: backbone.mean,
+            deviation: backbone.deviation,
+            ..Self::new(&resnet::Config::new(Architecture::ResNet18), grid, classes)
+        })
+    }
+
+    /// If the backbone is a transformer, the side of its patches. The image's sides must be multiples of it.
+    pub fn patch(&self) -> Option<usize> {
+        self.transformer.as_ref().map(|design| design.patch)
     }
 
     /// Sets the number of Gaussians, and the scales that suit it: 25,600 on Occ3D's grid get 0.08 to 1.8 m.
@@ -124,6 +160,7 @@ impl Config {
     /// What is out of range, if anything is.
     pub fn fault(&self) -> Option<String> {
         let counts = [
+            ("revision", self.revision as usize, 1, LATEST_REVISION as usize),
             ("resnet_groups", self.resnet_groups, 0, 4),
             ("the image's width", self.image_size[0], 16, 4096),
             ("the image's height", self.image_size[1], 16, 4096),
@@ -148,7 +185,19 @@ impl Config {
             (positive(&self.deviation), "deviation must be positive"),
             (self.grid.min.iter().chain(&self.mean).all(|value| value.is_finite()), "min and mean must be finite"),
         ];
-        rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned())
+        let broken = rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule.to_owned());
+        broken.or_else(|| self.transformer_fault())
+    }
+
+    fn transformer_fault(&self) -> Option<String> {
+        let design @ &vit::Design { patch, .. } = self.transformer.as_ref()?;
+        if !Design::Transformer(design.clone()).is_sound() || design.stored_side.is_none() || patch % 2 == 1 {
+            return Some("the transformer's sizes do not fit one another, or its patches have an odd side".into());
+        }
+        let nearest @ [width, height] = self.image_size.map(|side| ((side + patch / 2) / patch).max(2) * patch);
+        (nearest != self.image_size).then(|| {
+            format!("this backbone needs an image whose sides are multiples of {patch}, such as {width}x{height}")
+        })
     }
 
     pub(super) fn to_json(&self) -> Value {

@@ -6,24 +6,30 @@ use burn::tensor::{Device, Tensor};
 
 use super::{
     Camera, Config, Decoder, Frame,
+    backbone::{RESNET, TRANSFORMER},
     block::Block,
     frame::Rig,
     lattice::Lattice,
     lift::{LEARNED, Lift},
-    pyramid::{BACKBONE, Pyramid},
+    pyramid::Pyramid,
 };
 use crate::{
     Bundle, Cost, Freeze, Kernels, Params, Pass, Result, Stage, Tracer,
-    ops::voxel_loss::{self, Labels, voxel_loss},
-    trace,
+    ops::{
+        self,
+        voxel_loss::{self, Labels, voxel_loss},
+    },
+    trace, vision,
     weights::{self, Source},
 };
 
-/// What the cross-entropy, the Lovász loss and the error of the ranges count in the loss.
-const TERMS: [f64; 3] = [1.0, 0.1, 0.5];
-/// The learning rate of a pretrained backbone, over that of the rest.
-const BACKBONE_RATE: f64 = 0.1;
-/// And that of the parameters of single columns and Gaussians. They start at zero, and no other weight shares their work.
+/// What the cross-entropy and the Lovász loss count in the loss.
+const TERMS: [f64; 2] = [1.0, 0.1];
+/// And the error of the ranges, in each revision.
+const RANGE_TERMS: [f64; 2] = [0.5, 1.5];
+/// The learning rate of each kind of pretrained backbone, over that of the rest.
+const BACKBONE_RATES: [(&str, f64); 2] = [(RESNET, 0.1), (TRANSFORMER, 0.01)];
+/// And that of the tables that few columns share. They start at zero, and no other weight shares their work.
 const LEARNED_RATE: f64 = 10.0;
 
 /// A Gaussian occupancy model.
@@ -38,6 +44,16 @@ pub struct Network {
     blocks: Vec<Block>,
     /// How many of the first stages are frozen.
     frozen: usize,
+}
+
+/// What a model makes of one frame.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The class of each voxel, `[x][y][z]`.
+    pub classes: Vec<u8>,
+    /// The mean error in the logarithm of the ranges, if the frame has LiDAR points. 0.1 is about a tenth of the range.
+    pub range_error: Option<f32>,
 }
 
 impl Network {
@@ -77,19 +93,22 @@ impl Network {
 
     /// What the learning rate of the parameter called `name` should be multiplied by, after loading from `source`.
     pub fn rate_factor(name: &str, source: &Source) -> f64 {
-        [(BACKBONE, if source.scratch().is_some() { 1.0 } else { BACKBONE_RATE }), (LEARNED, LEARNED_RATE)]
-            .into_iter()
-            .find_map(|(prefix, factor)| name.starts_with(prefix).then_some(factor))
-            .unwrap_or(1.0)
+        let mut factors =
+            BACKBONE_RATES.into_iter().filter(|_| source.scratch().is_none()).chain([(LEARNED, LEARNED_RATE)]);
+        factors.find_map(|(prefix, factor)| name.starts_with(prefix).then_some(factor)).unwrap_or(1.0)
     }
 
-    /// Loads all weights from an occupancy model, or the backbone's from a timm ResNet. The rest start from `seed`.
+    /// Loads all weights from an occupancy model, or the backbone's from an image model. The rest start from `seed`.
     pub fn load(&self, source: &Source, seed: u64, device: &Device) -> Result<()> {
         if source.scratch().is_none() {
             let (is_whole, mut file) = (Config::open(source)?.is_some(), source.weights()?);
             for param in self.params.iter() {
-                if let Some(name) = param.name().strip_prefix(if is_whole { "" } else { BACKBONE }) {
-                    file.load(name, param, device)?;
+                if is_whole {
+                    file.load(param.name(), param, device)?;
+                } else if let Some(name) =
+                    [RESNET, TRANSFORMER].iter().find_map(|prefix| param.name().strip_prefix(prefix))
+                {
+                    vision::load_backbone_param(&mut file, name, param, device)?;
                 }
             }
         }
@@ -114,11 +133,9 @@ impl Network {
         let rig = Rc::new(Rig::new(frames, &self.config));
         let mut stages = self.encoder(&rig, device);
         let loss = Stage::new(move |mut input: Bundle, pass| {
-            let (properties, ranges) = (input.pop(), input.pop::<4>());
-            let [_, height, width, _] = ranges.dims();
-            let [measured, weights] = rig.ranges([height, width], device);
-            let range_error = ((ranges.flatten(0, 3) - measured).abs() * weights).sum();
-            self.voxel_loss(properties, &rig.frames, totals, pass) + range_error * (TERMS[2] / totals[1])
+            let (properties, range_error) = (input.pop(), rig.range_errors(input.pop(), device).sum());
+            let range_term = RANGE_TERMS[self.config.revision as usize - 1] / totals[1];
+            self.voxel_loss(properties, &rig.frames, totals, pass) + range_error * range_term
         });
         stages.push(loss.named("decoder"));
         stages
@@ -130,9 +147,26 @@ impl Network {
         frames: Vec<Frame<'a>>,
         device: &'a Device,
     ) -> impl Iterator<Item = Result<Vec<u8>>> + 'a {
-        let rig = Rc::new(Rig::new(frames, &self.config));
-        let properties = Stage::chain(&self.encoder(&rig, device), Pass::Evaluate).pop::<2>();
-        (0..rig.frames.len()).map(move |frame| voxel_loss::classify(self.decode(self.one_frame(&properties, frame))))
+        self.assess(frames, device).map(|prediction| Ok(prediction?.classes))
+    }
+
+    /// As [`Network::predict`], with the error of the ranges for frames that are [labelled](Frame::labelled).
+    pub fn assess<'a>(
+        &'a self,
+        frames: Vec<Frame<'a>>,
+        device: &'a Device,
+    ) -> impl Iterator<Item = Result<Prediction>> + 'a {
+        let (count, rig) = (frames.len(), Rc::new(Rig::new(frames, &self.config)));
+        let mut output = Stage::chain(&self.encoder(&rig, device), Pass::Evaluate);
+        let (properties, errors) = (output.pop::<2>(), rig.range_errors(output.pop(), device));
+        let errors = errors.reshape([count as i64, -1]).sum_dim(1);
+        (0..count).map(move |frame| {
+            let classes = voxel_loss::classify(self.decode(self.one_frame(&properties, frame)))?;
+            Ok(Prediction {
+                classes,
+                range_error: Some(ops::read(errors.clone())?[frame]).filter(|&error| error != 0.0),
+            })
+        })
     }
 
     /// The cost of each of [`Network::stages`] for `frames` of at most `cameras`. It bounds prediction too.
@@ -154,7 +188,7 @@ impl Network {
         let mut stages = self.pyramid.stages(rig, device);
         let (levels, lifted) = (self.pyramid.levels(), rig.clone());
         let lift = move |input: Bundle, pass| {
-            let [x, properties] = self.lift.forward(&self.lattice, input.get(levels), lifted.projections(device), pass);
+            let [x, properties] = self.lift.forward(&self.lattice, input.get(levels), &lifted, device, pass);
             input.with(x).with(properties)
         };
         stages.push(Stage::new(lift).named("lift"));
@@ -199,7 +233,7 @@ mod tests {
     use super::*;
     use crate::{
         occupancy::Grid,
-        ops::{self, testing::numbers},
+        ops::testing::numbers,
         random::bits,
         resnet::{self, Architecture},
     };
@@ -228,11 +262,11 @@ mod tests {
         let stages = network.stages(vec![frame.clone()], network.weights(&frame), &device);
         drop(Stage::chain(&stages, Pass::Record).pop::<1>().backward());
 
-        for param in network.params.iter().filter(|param| !param.name().starts_with(BACKBONE)) {
+        for param in network.params.iter().filter(|param| !param.name().starts_with(RESNET)) {
             let [value, gradient] = [param.value::<1>(), param.gradient().unwrap()].map(|x| ops::read(x).unwrap());
             let length = gradient.iter().map(|x| x * x).sum::<f32>().sqrt();
             assert!(length > 0.0, "{} has no gradient", param.name());
-            let step = (1e-3 / length).min(0.05);
+            let step = (1e-3 / length).min(0.025);
             let [up, down, _] = [step, -step, 0.0].map(|step| {
                 param.set(value.iter().zip(&gradient).map(|(x, slope)| x + step * slope / length).collect(), &device);
                 ops::read(Stage::chain(&stages, Pass::Train).pop::<1>()).unwrap()[0]

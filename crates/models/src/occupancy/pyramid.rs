@@ -1,4 +1,4 @@
-//! From images to features: a ResNet with frozen BatchNorm, a feature pyramid, and a range for each pixel.
+//! From images to features: a backbone, a feature pyramid, and a range for each pixel.
 //!
 //! Lin et al., "Feature Pyramid Networks for Object Detection" (2017).
 
@@ -8,103 +8,74 @@ use burn::tensor::{Device, Tensor};
 
 use super::{
     Config,
+    backbone::Backbone,
     frame::{RAY_CODE, Rig},
-    layers::{Mixer, flatten, layer_norm, linear, map_of, unflatten},
+    layers::{Mixer, flatten, linear, map_of, unflatten},
+    ranges::RangeHead,
 };
 use crate::{
     Bundle, Init, Params, Pass, Stage,
-    ops::{Linear, layer_norm::LayerNorm, upsample::add_doubled},
-    resnet::{Backbone, Block},
-    vision::DropPath,
+    ops::{Linear, upsample::add_doubled},
 };
-
-/// What the backbone's parameters' names start with.
-pub(super) const BACKBONE: &str = "backbone.";
-const MOST_LEVELS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub(super) struct Pyramid {
     backbone: Backbone,
-    /// Finest first.
-    laterals: Vec<Lateral>,
-    rays: Linear,
-    smooth: Mixer,
-    range: Linear,
+    /// For each level, finest first. In revision 1 only the finest has one.
+    mixers: Vec<LevelMixer>,
+    ranges: RangeHead,
 }
 
-/// What makes a level of the output of the backbone's first `groups`.
+/// Tells the pixels of a level which way they look, and lets them confer with their neighbours.
 #[derive(Clone, Debug)]
-struct Lateral {
-    groups: usize,
-    linear: Linear,
-    norm: LayerNorm,
+struct LevelMixer {
+    rays: Linear,
+    smooth: Mixer,
+}
+
+impl LevelMixer {
+    fn new(params: &mut Params, level: usize, channels: usize) -> Self {
+        let suffix = if level == 0 { String::new() } else { level.to_string() };
+        Self {
+            rays: linear(params, &format!("pyramid.rays{suffix}"), [RAY_CODE, channels], 1.0, Init::Constant(0.0)),
+            smooth: Mixer::new(params, &format!("pyramid.smooth{suffix}"), [channels, channels], 3),
+        }
+    }
+
+    fn forward(&self, level: Tensor<4>, rig: &Rig, pass: Pass) -> Tensor<4> {
+        let map @ [_, height, width] = map_of(level.dims());
+        let rays = self.rays.forward(rig.rays([height, width], &level.device()), pass);
+        unflatten(self.smooth.forward(flatten(level) + rays, map, pass), map)
+    }
 }
 
 impl Pyramid {
     pub(super) fn new(params: &mut Params, config: &Config) -> Self {
-        let (used, channels, zero) = (config.resnet_groups, config.channels(), Init::Constant(0.0));
-        let backbone = Backbone::new(params, BACKBONE, &config.backbone.into(), used);
-        // The first group has the stem's stride, so the stem is a level only where there is no group.
-        let first = (used + 1).saturating_sub(MOST_LEVELS).max(1).min(used);
-        let lateral = |groups: usize| {
-            let (name, inputs) = (format!("pyramid.level{}", groups - first), groups.checked_sub(1));
-            let inputs = inputs.map_or(64, |last| config.backbone.channels(last));
-            let linear = linear(params, &name, [inputs, channels], 1.0, zero);
-            Lateral { groups, linear, norm: layer_norm(params, &format!("{name}.norm"), channels) }
-        };
-        Self {
-            backbone,
-            laterals: (first..=used).map(lateral).collect(),
-            rays: linear(params, "pyramid.rays", [RAY_CODE, channels], 1.0, zero),
-            smooth: Mixer::new(params, "pyramid.smooth", [channels, channels], 3),
-            range: linear(params, "pyramid.range", [channels, 1], 0.05, zero),
-        }
+        let backbone = Backbone::new(params, config);
+        let mixed = if config.revision == 1 { 1 } else { backbone.levels() };
+        let mixers = (0..mixed).map(|level| LevelMixer::new(params, level, config.channels())).collect();
+        Self { backbone, mixers, ranges: RangeHead::new(params, config) }
     }
 
     pub(super) fn levels(&self) -> usize {
-        self.laterals.len()
+        self.backbone.levels()
     }
 
-    /// They end with each level, `[images, height, width, channels]`, and then the finest one's logarithms of ranges.
+    /// They end with each level, `[images, height, width, channels]`, and then a map of the logarithms of ranges.
     pub(super) fn stages<'a>(&'a self, rig: &Rc<Rig<'a>>, device: &'a Device) -> Vec<Stage<'a>> {
-        let (images, rig) = (rig.clone(), rig.clone());
-        let mut stages = vec![self.backbone.stem(move || images.images(device), false)];
-        for (groups, blocks) in self.groups() {
-            stages.extend(blocks.iter().map(|block| block.stage(false, DropPath::default())));
-            stages.extend(self.lateral(groups));
-        }
+        let (mut stages, rig) = (self.backbone.stages(rig, device), rig.clone());
         stages.push(Stage::new(move |levels, pass| self.top_down(levels, &rig, pass)).named("pyramid"));
         stages
     }
 
     fn top_down(&self, mut input: Bundle, rig: &Rig, pass: Pass) -> Bundle {
-        let (mut fine, mut coarser) = (input.pop::<4>(), Vec::<Tensor<4>>::new());
-        for _ in 1..self.levels() {
-            coarser.push(fine.clone());
-            fine = add_doubled(input.pop(), fine);
+        let mut levels = Vec::<Tensor<4>>::new();
+        for level in (0..self.levels()).rev() {
+            let x = levels.last().into_iter().fold(input.pop(), |x, coarser| add_doubled(x, coarser.clone()));
+            levels.push(self.mixers.get(level).into_iter().fold(x, |x, mixer| mixer.forward(x, rig, pass)));
         }
-        let map @ [_, height, width] = map_of(fine.dims());
-        let rays = self.rays.forward(rig.rays([height, width], &fine.device()), pass);
-        let fine = self.smooth.forward(flatten(fine) + rays, map, pass);
-        let ranges = unflatten(self.range.forward(fine.clone(), pass), map);
-        coarser.into_iter().rev().fold(Bundle::from(unflatten(fine, map)), Bundle::with).with(ranges)
-    }
-
-    /// Each count of groups from none to four, with the blocks of the last of them.
-    fn groups(&self) -> impl Iterator<Item = (usize, &[Block])> {
-        std::iter::once(&[][..]).chain(self.backbone.groups.iter().map(Vec::as_slice)).enumerate()
-    }
-
-    /// The stage that makes the level that follows `groups`, if one does.
-    fn lateral(&self, groups: usize) -> Option<Stage<'_>> {
-        let index = self.laterals.iter().position(|lateral| lateral.groups == groups)?;
-        let (lateral, is_coarsest) = (&self.laterals[index], index + 1 == self.levels());
-        let forward = move |mut levels: Bundle, pass| {
-            let x = levels.pop::<4>();
-            let level = lateral.norm.forward(lateral.linear.forward(flatten(x.clone()), pass), pass);
-            let levels = levels.with(unflatten(level, map_of(x.dims())));
-            if is_coarsest { levels } else { levels.with(x) }
-        };
-        Some(Stage::new(forward).named(format!("level {index}")))
+        let finest = levels.last().expect("there is a level").clone();
+        let ranges = self.ranges.forward(flatten(finest.clone()), map_of(finest.dims()), rig, pass);
+        levels.into_iter().rev().chain([ranges]).collect()
     }
 }

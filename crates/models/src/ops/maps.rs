@@ -2,7 +2,7 @@
 
 use burn::tensor::Tensor;
 
-use super::norm::Norm;
+use super::{Node, kept::Kept, norm::Norm};
 use crate::{Bundle, store::Stored};
 
 /// `[count, height, width, channels]`.
@@ -16,11 +16,22 @@ pub(crate) struct Maps {
     pub(crate) norm: Option<Norm>,
     /// The copy in a slower tier that `values` came from. Maps that are passed on unchanged are not written again.
     pub(crate) stored: Option<Stored>,
+    /// The 16-bit copy of `values` that an earlier op of this stage keeps.
+    pub(crate) kept: Option<Kept>,
+}
+
+impl Maps {
+    /// Makes the values the next input of `node`, and keeps them for its backward pass.
+    pub(crate) fn kept_by(mut self, node: &mut Node) -> (Self, Kept) {
+        self.values = node.input(self.values);
+        let kept = node.keep_shared(&self.values, &mut self.kept);
+        (self, kept)
+    }
 }
 
 impl From<Tensor<4>> for Maps {
     fn from(values: Tensor<4>) -> Self {
-        Self { values, norm: None, stored: None }
+        Self { values, norm: None, stored: None, kept: None }
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) mod dropout;
 pub(crate) mod gelu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+pub(crate) mod kept;
 pub(crate) mod layer_norm;
 pub(crate) mod linear;
 pub(crate) mod maps;
@@ -29,6 +30,7 @@ pub(crate) mod pointwise;
 pub(crate) mod pool;
 pub(crate) mod rows;
 pub(crate) mod sample;
+pub(crate) mod short;
 pub(crate) mod splat;
 #[cfg(test)]
 pub(crate) mod testing;

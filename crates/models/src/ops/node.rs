@@ -10,19 +10,21 @@ use std::{
 
 use burn::{
     backend::{
-        Autodiff, AutodiffBackend, Backend, BackendTensor, Capture, DispatchAutodiffContext, DispatchKindConversion,
-        DispatchTensor, DispatchTensorKind, Flex,
+        Autodiff, AutodiffBackend, Backend, BackendTensor, Capture, Dispatch, DispatchAutodiffContext,
+        DispatchKindConversion, DispatchTensor, DispatchTensorKind, Flex,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
             grads::Gradients,
             ops::{Backward, NodeGuard, Ops},
         },
         flex::FlexTensor,
+        ops::FloatTensorOps,
     },
     tensor::{DType, GradientCheckpointingStrategy, Shape, Tensor},
 };
 
-use crate::{Bundle, Pass, trace};
+use super::kept::Kept;
+use crate::{Bundle, Pass, Precision, trace};
 
 /// The most inputs of one node. Burn fixes the count at compile time, so the unused places are filled.
 const INPUTS: usize = 16;
@@ -55,7 +57,8 @@ macro_rules! with_backend {
 /// ```text
 /// let mut node = Node::new(pass);
 /// let x = node.input(x);                                      // plain from here on
-/// node.output(square(x.clone()), move |grad| (grad * x * 2).into())
+/// let kept = node.keep(&x);
+/// node.output(square(x), move |grad| (grad * kept.restore() * 2).into())
 /// ```
 ///
 /// Parameters are not inputs: the backward closure adds to their gradients itself.
@@ -87,6 +90,18 @@ impl Node {
         self.records |= edge.is_some();
         self.edges.push(edge);
         Tensor::from_dispatch(plain)
+    }
+
+    /// The plain `tensor` in the form in which it waits for the backward pass.
+    pub(crate) fn keep<const D: usize>(&self, tensor: &Tensor<D>) -> Kept {
+        if self.records { Kept::new(tensor) } else { Kept::whole(tensor) }
+    }
+
+    /// The same for a tensor that several ops keep. They hand `shared` on with it, so that it is narrowed once.
+    pub(crate) fn keep_shared<const D: usize>(&self, tensor: &Tensor<D>, shared: &mut Option<Kept>) -> Kept {
+        let kept = shared.take().unwrap_or_else(|| self.keep(tensor));
+        *shared = kept.shared();
+        kept
     }
 
     /// Whether the backward pass will run, and so whether anything is worth keeping for it.
@@ -168,42 +183,50 @@ pub(crate) struct Root {
 
 impl Root {
     /// Runs the graph's backward pass from `gradients`, one for each of the root's inputs, and returns those of `leaves`.
-    pub(crate) fn backward(self, gradients: Bundle, leaves: Bundle) -> Bundle {
+    pub(crate) fn backward(self, gradients: Bundle, leaves: Vec<Leaf>) -> Bundle {
         self.seed.send(gradients).expect("the root's step holds the receiver");
-        let mut found = self.output.autodiff().backward();
-        let gradient = |leaf: Tensor<1>| {
-            let DispatchTensorKind::Autodiff(leaf) = leaf.into_dispatch().kind else { unreachable!("it is a leaf") };
-            with_backend!(*leaf, |leaf: B| match leaf.as_autodiff().grad_remove(&mut found) {
-                Some(gradient) => Tensor::from_dispatch(dispatched::<B>(BackendTensor::Float(gradient))),
-                None => Tensor::<1>::from_dispatch(dispatched::<B>(BackendTensor::Float(leaf.autodiff_inner())))
-                    .zeros_like(),
-            })
-        };
-        leaves.into_tensors().map(gradient).collect()
+        drop(self.output.autodiff().backward());
+        leaves.into_iter().map(|leaf| leaf.gradient.try_recv().unwrap_or_else(|_| (leaf.zeros)())).collect()
     }
 }
 
-/// The plain `tensor` as the start of a graph that wants its gradient.
-pub(crate) fn leaf<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
-    lifted(tensor, true)
+/// The start of a graph that wants its gradient.
+pub(crate) struct Leaf {
+    gradient: mpsc::Receiver<Tensor<1>>,
+    /// The gradient if nothing used the tensor.
+    zeros: Box<dyn FnOnce() -> Tensor<1> + Send>,
+}
+
+impl Leaf {
+    /// The leaf, and `tensor` on its graph. Under 16 bits the leaf does not hold the tensor, so that only what the ops
+    /// have narrowed of it waits.
+    pub(crate) fn new(tensor: Tensor<1>) -> (Self, Tensor<1>) {
+        let (tensor, (hand_over, gradient)) = (plain(tensor), mpsc::sync_channel(1));
+        let on_graph = Node::new(Pass::Record).output(tensor.clone(), move |gradient| {
+            _ = hand_over.send(gradient);
+            Bundle::default()
+        });
+        let (shape, device) = (tensor.shape(), tensor.device());
+        let held = Precision::current_short().is_none().then_some(tensor);
+        let zeros = move || {
+            drop(held);
+            Tensor::from_dispatch(Dispatch::float_zeros(shape, device.as_dispatch(), DType::F32.into()))
+        };
+        (Self { gradient, zeros: Box::new(zeros) }, on_graph)
+    }
 }
 
 /// The plain `tensor` as a constant on the graph. Burn's own layers take that for a sign that they are training.
 pub(crate) fn constant<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
-    lifted(tensor, false)
+    let tensor = with_backend!(plain(tensor).into_dispatch().kind, |tensor: B| {
+        dispatched::<B>(BackendTensor::Autodiff(Autodiff::<B>::from_inner(tensor.float())))
+    });
+    Tensor::from_dispatch(on_graph(tensor, RECORDING))
 }
 
 /// `tensor` off the graph.
 pub(crate) fn plain<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
     Node::new(Pass::Evaluate).input(tensor)
-}
-
-fn lifted<const D: usize>(tensor: Tensor<D>, tracked: bool) -> Tensor<D> {
-    let tensor = with_backend!(plain(tensor).into_dispatch().kind, |tensor: B| {
-        let tensor = Autodiff::<B>::from_inner(tensor.float());
-        dispatched::<B>(BackendTensor::Autodiff(if tracked { tensor.require_grad() } else { tensor }))
-    });
-    Tensor::from_dispatch(on_graph(tensor, RECORDING))
 }
 
 fn on_graph(tensor: DispatchTensor, context: DispatchAutodiffContext) -> DispatchTensor {

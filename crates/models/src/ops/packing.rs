@@ -38,6 +38,7 @@ impl Packing {
         &self.spans
     }
 
+    #[cfg_attr(not(feature = "text"), allow(dead_code))]
     pub(crate) fn tokens(&self) -> usize {
         self.keys.len()
     }
@@ -60,6 +61,7 @@ impl Packing {
     }
 
     /// For each token in order, the number of its sentence and its place in it.
+    #[cfg_attr(not(feature = "text"), allow(dead_code))]
     pub(crate) fn places(&self) -> impl Iterator<Item = (usize, usize)> {
         self.spans.iter().enumerate().flat_map(|(sentence, span)| (0..span.len()).map(move |place| (sentence, place)))
     }

@@ -11,6 +11,6 @@ mod network;
 pub use classifier::Classifier;
 pub use config::{Architecture, Config};
 pub(crate) use design::Design;
-pub(crate) use network::{Backbone, Block};
+pub(crate) use network::Backbone;
 
 pub use crate::vision::Interpolation;

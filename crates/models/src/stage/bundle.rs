@@ -4,7 +4,7 @@ use burn::tensor::{Device, Tensor};
 
 use crate::{
     Kernels,
-    ops::{self, maps::Maps, node, norm::Norm},
+    ops::{self, kept::Kept, maps::Maps, node, norm::Norm},
     store::{self, Stored},
 };
 
@@ -19,13 +19,14 @@ pub(super) struct Entry {
     pub(super) tensor: Tensor<1>,
     pub(super) norm: Option<Norm>,
     pub(super) stored: Option<Stored>,
+    pub(super) kept: Option<Kept>,
 }
 
 impl Bundle {
     /// Adds `tensor` at the end.
     #[must_use]
     pub fn with<const D: usize>(mut self, tensor: Tensor<D>) -> Self {
-        self.0.push(Entry { tensor: unranked(tensor), norm: None, stored: None });
+        self.0.push(Entry { tensor: unranked(tensor), norm: None, stored: None, kept: None });
         self
     }
 
@@ -73,13 +74,13 @@ impl Bundle {
     }
 
     pub(crate) fn with_maps(mut self, maps: Maps) -> Self {
-        self.0.push(Entry { tensor: unranked(maps.values), norm: maps.norm, stored: maps.stored });
+        self.0.push(Entry { tensor: unranked(maps.values), norm: maps.norm, stored: maps.stored, kept: maps.kept });
         self
     }
 
     pub(crate) fn pop_maps(&mut self) -> Maps {
-        let Entry { tensor, norm, stored } = self.pop_entry();
-        Maps { values: ranked(tensor), norm, stored }
+        let Entry { tensor, norm, stored, kept } = self.pop_entry();
+        Maps { values: ranked(tensor), norm, stored, kept }
     }
 
     /// The tensors, whose types say rank 1 whatever their shapes.
@@ -94,7 +95,7 @@ impl Bundle {
 
     /// `change` must keep each tensor's values, and must not look at its rank.
     pub(crate) fn map(self, mut change: impl FnMut(Tensor<1>) -> Tensor<1>) -> Self {
-        Self(self.0.into_iter().map(|entry| Entry { tensor: change(entry.tensor), ..entry }).collect())
+        Self(self.0.into_iter().map(|entry| Entry { tensor: change(entry.tensor), kept: None, ..entry }).collect())
     }
 
     /// Takes the last `count` tensors, or all if there are fewer.

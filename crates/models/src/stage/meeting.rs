@@ -17,7 +17,7 @@ use burn::tensor::{Shape, Tensor};
 
 use super::{Bundle, Pass, Peers, Tape, bundle::Entry, ranked, summed, unranked};
 use crate::{
-    ops::{Node, norm::Norm},
+    ops::{Node, kept::Kept, norm::Norm},
     trace,
 };
 
@@ -77,18 +77,18 @@ pub(super) fn hold_alone(meeting: &dyn Meeting, bundle: &mut Bundle, depth: usiz
         trace::notice_meeting(bundle.tensors(), rows, meeting.is_whole());
     }
     let mut outcome = meeting.meet(rows, &x.shape(), pass, node.records());
-    let (result, norm) = match outcome.shared() {
-        Shared::Norm(norm) => (x.clone(), Some(norm)),
-        Shared::Value(value) => (unranked(value), None),
+    let kept_x = node.keep(&x);
+    let (kept_result, result, norm) = match outcome.shared() {
+        Shared::Norm(norm) => (kept_x.clone(), x, Some(norm)),
+        Shared::Value(value) => (Kept::whole(&value), unranked(value), None),
     };
-    let kept = result.clone();
+    let kept = kept_result.shared();
     let tensor = node.output(result, move |gradient| {
-        outcome.tally(&kept, &gradient);
-        drop(kept);
+        outcome.tally(&kept_result.restore(), &gradient);
         outcome.conclude();
-        outcome.input_gradient(x, gradient, 0..count).into()
+        outcome.input_gradient(kept_x.restore(), gradient, 0..count).into()
     });
-    bundle.0[place] = Entry { tensor, norm, stored: None };
+    bundle.0[place] = Entry { tensor, norm, stored: None, kept };
 }
 
 /// Any differentiable function of the whole batch's rows.

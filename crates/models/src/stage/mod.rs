@@ -18,7 +18,7 @@ pub(crate) use peers::summed;
 pub use sweep::Sweep;
 
 use crate::{
-    ops::node::{self, Node, Root},
+    ops::node::{Leaf, Node, Root},
     trace,
 };
 
@@ -43,11 +43,11 @@ struct Part<'a> {
 }
 
 /// What is known in the forward pass of the gradient that a stage's output will get.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Upstream {
     Unknown,
-    /// The output is the loss, and the backward pass follows at once.
-    One,
+    /// The output is the loss, and the backward pass follows at once from this gradient.
+    Known(f32),
 }
 
 impl<'a> Stage<'a> {
@@ -94,7 +94,13 @@ impl<'a> Stage<'a> {
     /// a loss may work out its gradient at once and keep nothing.
     #[doc(hidden)]
     pub fn record_loss(&self, input: Bundle) -> (Bundle, Tape) {
-        Tape::record(input, |input| self.run(input, Pass::Record, Upstream::One))
+        self.record_scaled_loss(input, 1.0)
+    }
+
+    /// The same for a tape that will be run with a gradient of `scale`.
+    #[doc(hidden)]
+    pub fn record_scaled_loss(&self, input: Bundle, scale: f32) -> (Bundle, Tape) {
+        Tape::record(input, |input| self.run(input, Pass::Record, Upstream::Known(scale)))
     }
 
     /// A stage that sees only the last `count` tensors. The others stay where they are, even in a slower tier.
@@ -155,15 +161,20 @@ impl<'a> Stage<'a> {
 /// What one recorded stage holds for its backward pass.
 #[must_use = "Burn frees a graph only in its backward pass"]
 pub struct Tape {
-    leaves: Bundle,
+    leaves: Vec<Leaf>,
     root: Root,
 }
 
 impl Tape {
     fn record(input: Bundle, forward: impl FnOnce(Bundle) -> Bundle) -> (Bundle, Self) {
-        let leaves = input.map(node::leaf);
-        let mut end = Node::new(Pass::Record);
-        let output = forward(leaves.clone()).map(|tensor| end.input(tensor));
+        let (mut leaves, mut end) = (Vec::new(), Node::new(Pass::Record));
+        // `input` lasts to the end of the pass, so the pass takes the same memory whether or not a caller holds it too.
+        let on_graph = input.clone().map(|tensor| {
+            let (leaf, tensor) = Leaf::new(tensor);
+            leaves.push(leaf);
+            tensor
+        });
+        let output = forward(on_graph).map(|tensor| end.input(tensor));
         (output, Self { leaves, root: end.into_root() })
     }
 

@@ -59,7 +59,7 @@ impl Parking<'_> {
     }
 
     fn start_parking(&self, bundle: Bundle) -> Parked {
-        let park = |Entry { tensor, norm, stored }| match self.tier {
+        let park = |Entry { tensor, norm, stored, .. }| match self.tier {
             Some(tier) => (Held::Away(stored.unwrap_or_else(|| tier.keep(tensor))), norm),
             None => (Held::OnDevice(tensor), norm),
         };
@@ -118,9 +118,9 @@ impl Requested {
     fn arrive(self, device: &Device) -> Bundle {
         let entry = |((held, norm), arriving): ((Held, _), Option<Arriving>)| match (held, arriving) {
             (Held::Away(stored), Some(arriving)) => {
-                Entry { tensor: arriving.into_tensor(device), norm, stored: Some(stored) }
+                Entry { tensor: arriving.into_tensor(device), norm, stored: Some(stored), kept: None }
             }
-            (held, _) => Entry { tensor: held.fetch(device), norm, stored: None },
+            (held, _) => Entry { tensor: held.fetch(device), norm, stored: None, kept: None },
         };
         Bundle(self.0.0.into_iter().zip(self.1).map(entry).collect())
     }

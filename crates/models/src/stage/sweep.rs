@@ -8,6 +8,7 @@ use std::ops::Range;
 use burn::tensor::Tensor;
 
 use super::{Bundle, Outcome, Parked, Parking, Part, Pass, Stage, Tape, Upstream};
+use crate::ops::kept::Kept;
 
 /// What a stage that ran on slices holds for its backward pass.
 #[derive(Default)]
@@ -107,18 +108,25 @@ impl Sweep {
         let own = &self.meetings[swept.meetings.clone()];
         let through_meeting =
             |(place, (x, gradient)): (usize, (Tensor<1>, Tensor<1>))| match own.iter().find(|met| met.place == place) {
-                Some(met) => met.outcome.input_gradient(x, gradient, met.rows[slice].clone()),
+                Some(met) => met.outcome.input_gradient(as_kept(x), gradient, met.rows[slice].clone()),
                 None => gradient,
             };
         let pairs = output.into_tensors().zip(gradient.into_tensors());
         let found = tape.backward(pairs.enumerate().map(through_meeting).collect());
         for ((result, gradient), meeting) in input.tensors().zip(found.tensors()).zip(&swept.results_of) {
             if let Some(meeting) = *meeting {
-                self.meetings[meeting].outcome.tally(result, gradient);
+                self.meetings[meeting].outcome.tally(&as_kept(result.clone()), gradient);
             }
         }
         found
     }
+}
+
+/// `tensor` with the rounding that it would have had from waiting on the tape of a whole batch.
+fn as_kept(tensor: Tensor<1>) -> Tensor<1> {
+    let kept = Kept::new(&tensor);
+    drop(tensor);
+    kept.restore()
 }
 
 /// Where the rows of each of `slices` lie among all. They are empty if no slice brought any.

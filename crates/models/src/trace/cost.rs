@@ -40,6 +40,8 @@ pub struct Traced {
     pub written: u64,
     /// The bytes that it makes of data on the host.
     pub uploaded: u64,
+    /// The bytes of its input that its tape does not hold. Under 16 bits, what it needs of them is in `saved`.
+    pub released: u64,
     /// Whether it draws from Burn's generator.
     pub draws: bool,
     /// Why the stages could not be run on shapes. No other figure then holds.

@@ -212,6 +212,11 @@ impl Call {
         self.finish(None, dims.into())
     }
 
+    /// The same for a tensor whose type says rank 1 whatever its shape.
+    pub(crate) fn makes_unranked(self, shape: Shape) -> Tensor<1> {
+        self.finish(None, shape)
+    }
+
     /// Its result is written over `tensor`, or over a copy if anything else holds that.
     pub(crate) fn overwrites<const D: usize>(mut self, tensor: Tensor<D>) -> Tensor<D> {
         self.kernel.overwrites = true;

@@ -54,6 +54,8 @@ struct Measured {
     backward_rise: u64,
     largest: u64,
     work: f64,
+    /// The buffers that its output lies in.
+    outputs: BTreeSet<usize>,
     /// The buffers of its own that wait at its meetings.
     waiting: BTreeSet<usize>,
     traced: Traced,
@@ -94,7 +96,8 @@ impl Replay {
             }
             Note::Output => {
                 let (output, rise) = (self.memory.bundle_bytes(operation), self.rise());
-                self.measure(|stage| (stage.output, stage.forward_rise) = (output, rise));
+                let outputs = self.memory.buffers_of(operation);
+                self.measure(|stage| (stage.output, stage.outputs, stage.forward_rise) = (output, outputs, rise));
             }
             Note::Backward => self.begin_backward(operation),
             Note::Done => {
@@ -167,8 +170,12 @@ impl Replay {
         let is_saved = |buffer: &&Buffer| buffer.holders > 0 && buffer.born == Some(Phase { stage, is_forward: true });
         let saved = self.memory.buffers.iter().filter(is_saved).map(|buffer| buffer.bytes).sum();
         let gradient = self.memory.distinct_bytes(gradients);
+        let inputs = self.stages[..stage].last().into_iter().flat_map(|before| &before.outputs);
+        let gone = inputs.map(|&at| &self.memory.buffers[at]).filter(|buffer| buffer.holders == 0);
+        let released = gone.map(|buffer| buffer.bytes).sum();
         self.measure(|stage| {
-            (stage.saved, stage.gradient, stage.output) = (saved, gradient, stage.output.max(gradient))
+            (stage.saved, stage.gradient, stage.output) = (saved, gradient, stage.output.max(gradient));
+            stage.traced.released = released;
         });
     }
 

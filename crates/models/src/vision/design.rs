@@ -66,7 +66,7 @@ impl Design {
     }
 
     /// Whether sizes that came from a file make a network.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         let within = |sizes: &[usize], most| sizes.iter().all(|size| (1..=most).contains(size));
         match self {
             Self::ResNet(design) => {
@@ -123,7 +123,7 @@ impl Backbone {
     pub(super) fn new(params: &mut Params, design: &Design, image_size: usize) -> Self {
         match design {
             Design::ResNet(design) => Self::ResNet(resnet::Backbone::new(params, "", design, usize::MAX)),
-            Design::Transformer(design) => Self::Transformer(vit::Network::new(params, design, image_size)),
+            Design::Transformer(design) => Self::Transformer(vit::Network::new(params, "", design, [image_size; 2])),
             Design::ConvNext(design) => Self::ConvNext(convnext::Network::new(params, design)),
             Design::Mobile(design) => Self::Mobile(mobile::Network::new(params, design)),
         }

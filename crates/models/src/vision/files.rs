@@ -38,16 +38,13 @@ impl Classifier {
     }
 
     fn load_one(&self, file: &mut WeightsFile, param: &Param, device: &Device) -> Result<()> {
-        let bare = PREFIXES.iter().find_map(|prefix| param.name().strip_prefix(prefix));
-        let name = bare.filter(|bare| file.shape(bare).is_some()).unwrap_or(param.name());
         if let Backbone::Transformer(network) = &self.backbone
-            && let Some(positions) = network.resized_positions(file, name, param)?
+            && let Some(positions) = network.resized_positions(file, name_in(file, param.name()), param)?
         {
             param.set(positions, device);
             return Ok(());
         }
-        // Only pretraining uses it, so a checkpoint may lack it.
-        if name.ends_with("mask_token") && file.shape(name).is_none() { Ok(()) } else { file.load(name, param, device) }
+        load_backbone_param(file, param.name(), param, device)
     }
 
     fn load_heads(&self, file: &mut WeightsFile, theirs: &Config, seed: u64, device: &Device) -> Result<()> {
@@ -70,4 +67,16 @@ impl Classifier {
         }
         Ok(())
     }
+}
+
+/// Loads the tensor that a classifier's checkpoint calls `name`, also from that of a bare backbone.
+pub(crate) fn load_backbone_param(file: &mut WeightsFile, name: &str, param: &Param, device: &Device) -> Result<()> {
+    let name = name_in(file, name);
+    // Only pretraining uses it, so a checkpoint may lack it.
+    if name.ends_with("mask_token") && file.shape(name).is_none() { Ok(()) } else { file.load(name, param, device) }
+}
+
+fn name_in<'a>(file: &WeightsFile, name: &'a str) -> &'a str {
+    let bare = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
+    bare.filter(|bare| file.shape(bare).is_some()).unwrap_or(name)
 }

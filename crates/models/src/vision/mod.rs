@@ -25,11 +25,11 @@ pub mod loss;
 mod mobile;
 mod timm;
 mod transformers;
-mod vit;
+pub(crate) mod vit;
 
 pub use classifier::Classifier;
 pub use config::{Config, Interpolation};
-#[cfg(feature = "hub")]
 pub(crate) use design::Design;
 pub use design::Family;
+pub(crate) use files::load_backbone_param;
 pub(crate) use input::{DropPath, Input, normalise};

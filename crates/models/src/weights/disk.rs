@@ -27,7 +27,8 @@ pub(crate) fn save_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     File::create(path).and_then(write).map_err(Error::io(path))
 }
 
-pub(crate) fn save_json(path: &Path, json: &serde_json::Value) -> Result<()> {
+#[doc(hidden)]
+pub fn save_json(path: &Path, json: &serde_json::Value) -> Result<()> {
     save_bytes(path, format!("{json:#}\n").as_bytes())
 }
 

@@ -10,7 +10,7 @@ mod pickle;
 mod saving;
 mod source;
 
-pub(crate) use disk::save_json;
+pub use disk::save_json;
 pub use file::WeightsFile;
 #[cfg(feature = "hub")]
 #[doc(hidden)]

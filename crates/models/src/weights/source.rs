@@ -108,7 +108,8 @@ impl Source {
         self.optional_json(name)?.ok_or_else(|| self.lacks(name))
     }
 
-    pub(crate) fn optional_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    #[doc(hidden)]
+    pub fn optional_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(path) = self.file(name)? else {
             #[cfg(feature = "hub")]
             if let Place::Hub(repository) = &self.place {

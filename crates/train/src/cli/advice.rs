@@ -69,6 +69,9 @@ impl<T: Recipe> Search<'_, T> {
             let change = vec![("optimizer", "sgd".into()), ("lr", T::SGD_RATE.to_string())];
             savings.push(Saving { changes: vec![change], price: "it may learn more slowly" });
         }
+        if purpose == Purpose::Train && !self.request.settings.precision.has_16_bits() {
+            savings.push(Saving::new("precision", ["bf16"], "activations are kept in 16 bits"));
+        }
         savings.push(Saving::new("threads", [1], "slower, on one core"));
         if self.request.opening == Opening::Resume {
             savings.retain(|saving| saving.changes.iter().flatten().all(|(flag, _)| CHANGEABLE.contains(flag)));

@@ -27,8 +27,8 @@ pub(super) struct RunFlags {
     /// auto, cpu, wgpu, cuda or cuda:N
     #[arg(long)]
     device: Option<DeviceChoice>,
-    /// The arithmetic of matrix products; tf32 is faster and less exact, on NVIDIA's cards since Ampere with cuBLAS
-    #[arg(long, value_parser = one_of::<Precision>(&["fp32", "tf32"]), ignore_case = true)]
+    /// bf16 and fp16 halve the kept activations, and like tf32 are faster where the device has such products
+    #[arg(long, value_parser = one_of::<Precision>(&["fp32", "tf32", "bf16", "fp16"]), ignore_case = true)]
     precision: Option<Precision>,
     /// Threads for kernels and for decoding [default: one for each core]
     #[arg(long, value_name = "N")]

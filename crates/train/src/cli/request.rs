@@ -197,10 +197,13 @@ fn default_folder(task: &str, resume: bool) -> PathBuf {
     Path::new(RUNS).join(format!("{task}-{}", if resume { last.max(1).into() } else { u64::from(last) + 1 }))
 }
 
+/// Goes up whenever a task generates other data, so that the old is not taken from the cache.
+const EXAMPLE_EDITION: u32 = 2;
+
 /// The folder of the task's generated data, written on first use.
 fn example<T: Recipe>() -> Result<PathBuf> {
     let examples = lowburn_data::cache_folder("examples")?;
-    let folder = examples.join(format!("{}-{}", T::NAME, env!("CARGO_PKG_VERSION")));
+    let folder = examples.join(format!("{}-{EXAMPLE_EDITION}", T::NAME));
     if !folder.is_dir() {
         let draft =
             tempfile::Builder::new().prefix(".draft").tempdir_in(&examples).map_err(FileError::io(&examples))?;

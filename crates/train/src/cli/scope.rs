@@ -29,18 +29,21 @@ const TRAINING_ONLY: &[&str] = &[
     "resnet_groups",
     "width",
     "blocks",
+    "revision",
+    "turn",
     "scale",
     "matryoshka",
 ];
 /// More of the tasks' own flags that one command does not use.
 const UNUSED: &[(&str, &[&str])] = &[
     ("check", &["image_size", "max_tokens", "pooling", "scales", "query_prompt", "passage_prompt"]),
-    ("eval", &["loss", "voxel_size"]),
+    ("eval", &["voxel_size"]),
     ("predict", &["loss", "query_prompt", "passage_prompt", "voxel_size", "noise", "score_column", "label_separator"]),
 ];
 /// A flag, and another that leaves it with nothing to do.
 const OVERRULED: &[(&str, &str)] = &[
     ("augment", "no_augment"),
+    ("turn", "no_augment"),
     ("val", "no_eval"),
     ("val_scenes", "no_eval"),
     ("val_fraction", "no_eval"),

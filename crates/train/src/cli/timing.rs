@@ -126,9 +126,10 @@ fn time_steps<T: Task>(
         if batch.is_empty() {
             return Err(Error::Usage(format!("no sample of step {step} could be read; `lowburn check` lists why")));
         }
-        let measured = step::differentiate(task, plan, &batch, key.named("step").at(step), &trainer.hardware)?;
+        let attempt = step::Attempt { key: key.named("step").at(step), loss_scale: 1.0 };
+        let measured = step::differentiate(task, plan, &batch, attempt, &trainer.hardware)?;
         let differentiated = Instant::now();
-        optimizer.step(task, settings, step, settings.rate(step, outlook.steps), measured.gradient_norm);
+        optimizer.step(task, settings, step, settings.rate(step, outlook.steps), measured);
         trainer.hardware.finish()?;
 
         let steps = &mut timed[usize::from(step > 1)];

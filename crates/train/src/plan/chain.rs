@@ -76,10 +76,16 @@ fn forward(cost: &Cost) -> u64 {
     cost.output + cost.saved + cost.forward
 }
 
+/// What the tape of `stage` holds, of its input too.
+fn taped(costs: &[Cost], stage: usize) -> u64 {
+    let released = costs[stage].traced.as_ref().map_or(0, |traced| traced.released);
+    input(costs, stage).saturating_sub(released) + costs[stage].saved
+}
+
 /// The peak of recording `stage` while the gradient of the output of `last` waits, or of its backward pass.
 fn own_peak(costs: &[Cost], stage: usize, last: usize) -> u64 {
     let cost = &costs[stage];
-    input(costs, stage) + (forward(cost) + costs[last].output).max(cost.output + cost.saved + cost.backward)
+    (input(costs, stage) + forward(cost) + costs[last].output).max(taped(costs, stage) + cost.output + cost.backward)
 }
 
 /// The peak of a forward pass that keeps nothing.
@@ -89,9 +95,9 @@ pub(crate) fn inference_peak(costs: &[Cost]) -> u64 {
 
 /// The peak when every stage is recorded once.
 pub(crate) fn keep_all_peak(costs: &[Cost]) -> u64 {
-    (0..costs.len()).rev().fold(0, |later, stage| {
-        own_peak(costs, stage, costs.len() - 1).max(input(costs, stage) + costs[stage].saved + later)
-    })
+    (0..costs.len())
+        .rev()
+        .fold(0, |later, stage| own_peak(costs, stage, costs.len() - 1).max(taped(costs, stage) + later))
 }
 
 /// The actions that record each of `stages` once.
@@ -142,7 +148,7 @@ impl<'a> Chain<'a> {
             return vec![own];
         }
         let then = |later: &Point| Point {
-            peak: own.peak.max(held + costs[first].saved + later.peak),
+            peak: own.peak.max(taped(costs, first) + later.peak),
             time: own.time + later.time,
             parked: later.parked,
             ..own
@@ -171,7 +177,7 @@ impl<'a> Chain<'a> {
             Choice::Record => {
                 actions.push(Action::Record(first));
                 if first < last {
-                    self.unroll(first + 1, last, limit - held - self.costs[first].saved, actions);
+                    self.unroll(first + 1, last, limit - taped(self.costs, first), actions);
                 }
                 actions.push(Action::Backward(first));
             }
@@ -224,13 +230,13 @@ mod tests {
         let (mut current, mut held, mut tapes) = (Some(0), Vec::<(usize, bool)>::new(), Vec::new());
         let (mut waiting, mut peak, mut work) = (costs.len(), 0, 0.0);
         for &action in actions {
-            // A bundle counts once, however many of the current, the held and the tapes' inputs it is.
+            // A bundle counts once, whether it is the current one, a held one or both.
             let mut bundles: Vec<usize> = held.iter().filter(|held| !held.1).map(|held| held.0).collect();
-            bundles.extend(tapes.iter().chain(current.iter().filter(|_| !matches!(action, Action::Backward(_)))));
+            bundles.extend(current.filter(|_| !matches!(action, Action::Backward(_))));
             bundles.sort_unstable();
             bundles.dedup();
             let live = bundles.iter().map(|&stage| input(costs, stage)).sum::<u64>()
-                + tapes.iter().map(|&stage: &usize| costs[stage].saved).sum::<u64>()
+                + tapes.iter().map(|&stage: &usize| taped(costs, stage)).sum::<u64>()
                 + input(costs, waiting);
             match action {
                 Action::Forward(stage) | Action::Record(stage) => {
@@ -252,8 +258,12 @@ mod tests {
     }
 
     fn chains() -> impl Strategy<Value = Vec<Cost>> {
-        let stage = [1usize..1000, 0usize..3000, 0usize..500, 0usize..1000, 1usize..100]
-            .prop_map(|[a, b, c, d, e]| Cost::new("", a).saves(b).scratch(c, d).multiplies(e as f64));
+        let sizes = [1usize..1000, 0usize..3000, 0usize..500, 0usize..1000, 1usize..100];
+        let stage = (sizes, prop::option::of(0u64..8000)).prop_map(|([a, b, c, d, e], released)| {
+            let mut cost = Cost::new("", a).saves(b).scratch(c, d).multiplies(e as f64);
+            cost.traced.get_or_insert_default().released = released.unwrap_or(0);
+            cost
+        });
         prop::collection::vec(stage, 1..16)
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct StepLine {
     pub(crate) counts: BTreeMap<String, u64>,
     pub(crate) loss: Option<f64>,
     pub(crate) grad_norm: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) loss_scale: Option<f64>,
     pub(crate) lr: f64,
     pub(crate) seconds: f64,
     pub(crate) peak_bytes: Bytes,

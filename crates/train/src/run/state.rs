@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT_VERSION, checksums::Checksums, logs::Marks};
-use crate::{Error, Result, Scores, console::Console};
+use crate::{Error, Result, Scores, console::Console, step::LossScale};
 
 /// Where a run stands. The place in the data and all randomness follow from `step`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub(crate) struct State {
     /// A checksum of the frozen weights, which a checkpoint leaves in the model that the run began with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) frozen: Option<u32>,
+    /// Under fp16, the scale for the next step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) loss_scale: Option<LossScale>,
 }
 
 /// The model in `model/`.

@@ -11,8 +11,8 @@ use crate::plan::Action;
 
 /// What the last of the stages ends in.
 pub(super) enum Ending {
-    /// The micro-batch's share of the loss.
-    Loss,
+    /// The micro-batch's share of the loss, whose gradient is `scale`.
+    Loss { scale: f32 },
     /// A bundle, which has this gradient.
     Gradient(Bundle),
 }
@@ -25,8 +25,15 @@ pub(super) struct Outcome {
 }
 
 /// Runs all of a model's `stages`, and returns the micro-batch's share of the loss.
-pub(super) fn run_to_loss(stages: &[Stage], actions: &[Action], parking: Parking, passed: Passed) -> Tensor<1> {
-    run(stages, actions, Bundle::default(), Ending::Loss, parking, passed).loss.expect("the stages end in the loss")
+pub(super) fn run_to_loss(
+    stages: &[Stage],
+    actions: &[Action],
+    scale: f32,
+    parking: Parking,
+    passed: Passed,
+) -> Tensor<1> {
+    let outcome = run(stages, actions, Bundle::default(), Ending::Loss { scale }, parking, passed);
+    outcome.loss.expect("the stages end in the loss")
 }
 
 pub(super) fn run(
@@ -39,10 +46,11 @@ pub(super) fn run(
 ) -> Outcome {
     let recorded = actions.iter().filter(|action| matches!(action, Action::Record(_))).count();
     assert_eq!(stages.len(), recorded, "a task must give one cost for each stage");
-    let (loss_stage, mut gradient) = match ending {
-        Ending::Loss => (Some(stages.len() - 1), Tensor::<1>::ones([1], parking.hardware.device()).into()),
+    let (loss_scale, mut gradient) = match ending {
+        Ending::Loss { scale } => (Some(scale), Tensor::<1>::full([1], scale, parking.hardware.device()).into()),
         Ending::Gradient(gradient) => (None, gradient),
     };
+    let scale_of = |stage: usize| loss_scale.filter(|_| stage + 1 == stages.len());
     let mut current = input;
     let mut held = Vec::<Parked>::new();
     let mut tapes = Vec::<Tape>::new();
@@ -51,13 +59,15 @@ pub(super) fn run(
         current = match action {
             Action::Forward(stage) => stages[stage].forward(current, Pass::Train),
             Action::Record(stage) => {
-                let record = if Some(stage) == loss_stage { Stage::record_loss } else { Stage::record };
-                let (output, tape) = record(&stages[stage], current);
+                let (output, tape) = match scale_of(stage) {
+                    Some(scale) => stages[stage].record_scaled_loss(current, scale),
+                    None => stages[stage].record(current),
+                };
                 tapes.push(tape);
                 output
             }
             Action::Backward(stage) => {
-                if Some(stage) == loss_stage {
+                if scale_of(stage).is_some() {
                     loss = Some(current.pop());
                 }
                 drop(current);

@@ -1,12 +1,14 @@
 //! The step executor: the gradient of one batch, by whatever micro-batches and recomputation the plan calls for.
 
 mod chain;
+mod loss_scale;
 mod sweeps;
 mod together;
 
 use std::sync::Arc;
 
 use burn::tensor::Tensor;
+pub(crate) use loss_scale::LossScale;
 use lowburn_data::Key;
 use lowburn_models::{
     Hardware, Stage,
@@ -22,6 +24,25 @@ use crate::{Batch, Plan, Result, Task, plan::Action};
 pub(crate) struct Measured {
     pub(crate) loss: f64,
     pub(crate) gradient_norm: f64,
+    /// The parameters hold the gradient times this.
+    pub(crate) loss_scale: f64,
+}
+
+impl Measured {
+    /// From the norm of the gradient that the parameters hold.
+    fn new(loss: f64, scaled_norm: f64, attempt: Attempt) -> Self {
+        let loss_scale = f64::from(attempt.loss_scale);
+        Self { loss, gradient_norm: scaled_norm / loss_scale, loss_scale }
+    }
+}
+
+/// One try at a step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    /// All its randomness.
+    pub(crate) key: Key,
+    /// What the backward pass starts from.
+    pub(crate) loss_scale: f32,
 }
 
 /// Some of a batch's samples, ready to run.
@@ -40,15 +61,15 @@ pub(crate) fn differentiate<T: Task>(
     task: &T,
     plan: &Plan,
     samples: &[T::Sample],
-    key: Key,
+    attempt: Attempt,
     hardware: &Hardware,
 ) -> Result<Measured> {
-    let batch = Batch { samples, totals: &totals(task, samples), key, device: hardware.device() };
-    let shares = run_slices(task, plan, &batch, hardware, None, &drop);
+    let batch = Batch { samples, totals: &totals(task, samples), key: attempt.key, device: hardware.device() };
+    let shares = run_slices(task, plan, &batch, attempt.loss_scale, hardware, None, &drop);
     let loss = ops::read(Tensor::cat(shares, 0))?.into_iter().map(f64::from).sum();
     let gradient_norm = ops::gradient_norm(task.params())?;
     plan.check_tier()?;
-    Ok(Measured { loss, gradient_norm })
+    Ok(Measured::new(loss, gradient_norm, attempt))
 }
 
 /// Runs this process's samples forward and back, and returns their shares of the loss. Its meetings take in `peers`.
@@ -57,6 +78,7 @@ fn run_slices<T: Task>(
     task: &T,
     plan: &Plan,
     &Batch { samples, totals, key, device }: &Batch<T::Sample>,
+    loss_scale: f32,
     hardware: &Hardware,
     peers: Option<&Arc<dyn Peers>>,
     passed: Passed,
@@ -74,10 +96,11 @@ fn run_slices<T: Task>(
     });
     let parking = Parking { hardware, tier: plan.tier.as_ref() };
     let alone = |slice: Slice| {
-        chain::run_to_loss(&slice.stages, &slice.actions[0], parking, if slice.is_last { passed } else { &drop })
+        let passed = if slice.is_last { passed } else { &drop };
+        chain::run_to_loss(&slice.stages, &slice.actions[0], loss_scale, parking, passed)
     };
     match &plan.schedule.sweeps {
-        Some(sweeps) => sweeps::run(sweeps, &slices.collect::<Vec<_>>(), parking, passed),
+        Some(sweeps) => sweeps::run(sweeps, &slices.collect::<Vec<_>>(), loss_scale, parking, passed),
         None => slices.map(alone).collect(),
     }
 }

@@ -26,14 +26,21 @@ struct Sweeper<'a, 'b> {
     units: &'a [Unit],
     slices: &'a [Slice<'b>],
     parking: Parking<'a>,
+    loss_scale: f32,
     /// Each slice's share of the loss.
     shares: Vec<Tensor<1>>,
 }
 
 /// Runs `slices` forward and backward, and returns their shares of the loss.
-pub(super) fn run(sweeps: &Sweeps, slices: &[Slice], parking: Parking, passed: Passed) -> Vec<Tensor<1>> {
+pub(super) fn run(
+    sweeps: &Sweeps,
+    slices: &[Slice],
+    loss_scale: f32,
+    parking: Parking,
+    passed: Passed,
+) -> Vec<Tensor<1>> {
     let parking = Parking { tier: parking.tier.filter(|_| sweeps.parks), ..parking };
-    let mut sweeper = Sweeper { units: &sweeps.units, slices, parking, shares: Vec::new() };
+    let mut sweeper = Sweeper { units: &sweeps.units, slices, parking, loss_scale, shares: Vec::new() };
     let empty = || vec![Parked::default(); slices.len()];
     let (mut current, mut gradients) = (empty(), empty());
     let mut held = Vec::new();
@@ -94,7 +101,8 @@ impl<'a, 'b> Sweeper<'a, 'b> {
         let pairs = inputs.into_iter().zip(gradients).map(|(input, gradient)| input.joined(gradient)).collect();
         parking.each(pairs, |slice, pair| {
             let (input, gradient) = pair.split_at(count);
-            let ending = if self.is_last(unit) { Ending::Loss } else { Ending::Gradient(gradient) };
+            let ending =
+                if self.is_last(unit) { Ending::Loss { scale: self.loss_scale } } else { Ending::Gradient(gradient) };
             let outcome =
                 chain::run(self.stages(unit, slice), &self.slices[slice].actions[unit], input, ending, parking, &drop);
             self.shares.extend(outcome.loss);

@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 
 use burn::tensor::Tensor;
-use lowburn_data::Key;
 use lowburn_models::{Hardware, ops};
 
-use super::{Measured, run_slices, sum_of, totals};
+use super::{Attempt, Measured, run_slices, sum_of, totals};
 use crate::{
     Batch, Plan, Result, Task,
     team::{Division, Exact},
@@ -19,7 +18,7 @@ pub(crate) fn differentiate_together<T: Task>(
     plan: &Plan,
     division: &Division,
     samples: &[T::Sample],
-    key: Key,
+    attempt: Attempt,
     hardware: &Hardware,
 ) -> Result<Measured> {
     let (team, params, device) = (division.team, task.params(), hardware.device());
@@ -29,9 +28,10 @@ pub(crate) fn differentiate_together<T: Task>(
     let totals = sum_of(parts.into_iter().flatten());
 
     let (peers, summing) = (team.peers(&are_active), RefCell::new(division.start_summing()));
-    let batch = Batch { samples, totals: &totals, key, device };
+    let batch = Batch { samples, totals: &totals, key: attempt.key, device };
     let passed = |stage| summing.borrow_mut().passed(stage);
-    let shares = (!samples.is_empty()).then(|| run_slices(task, plan, &batch, hardware, peers.as_ref(), &passed));
+    let shares = (!samples.is_empty())
+        .then(|| run_slices(task, plan, &batch, attempt.loss_scale, hardware, peers.as_ref(), &passed));
     summing.into_inner().finish();
 
     let shares = shares.map_or(Ok(Vec::new()), |shares| ops::read(Tensor::cat(shares, 0)))?;
@@ -48,5 +48,5 @@ pub(crate) fn differentiate_together<T: Task>(
         let proposals = team.concatenate(if speaks { params.proposals()? } else { Vec::new() })?;
         params.second(&proposals, device);
     }
-    Ok(Measured { loss, gradient_norm: squares.sqrt() })
+    Ok(Measured::new(loss, squares.sqrt(), attempt))
 }

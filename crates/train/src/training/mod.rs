@@ -1,6 +1,7 @@
 //! The training loop.
 
 mod frozen;
+mod gradient;
 mod reading;
 mod saving;
 mod scoring;
@@ -11,8 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lowburn_data::Key;
-use lowburn_models::{Error as ModelError, Param};
+use lowburn_models::Error as ModelError;
 #[cfg(feature = "cli")]
 pub(crate) use reading::MOST_LOST;
 pub(crate) use reading::is_few;
@@ -22,7 +22,6 @@ use crate::{
     console::clock,
     optimizer::Optimizer,
     run::{Folder, Logs, Opening, State, StepLine},
-    step::{self, Measured},
     system,
 };
 
@@ -172,8 +171,8 @@ impl<'a, T: Task> Run<'a, T> {
         let (samples, counts) = self.count(&batch)?;
 
         let measured = if samples == 0 { None } else { Some(self.differentiate(&batch, step)?) };
-        if let Some(Measured { gradient_norm, .. }) = measured {
-            self.optimizer.step(task, settings, step, rate, gradient_norm);
+        if let Some(measured) = measured {
+            self.optimizer.step(task, settings, step, rate, measured);
             // An update that failed half-way must not be saved, as the failure of any other work is.
             self.trainer.hardware.finish().map_err(|failure| match failure {
                 ModelError::Device(cause) => Error::DeviceFailed { cause, saved: None },
@@ -198,60 +197,13 @@ impl<'a, T: Task> Run<'a, T> {
             counts,
             loss: measured.map(|measured| measured.loss),
             grad_norm: measured.map(|measured| measured.gradient_norm),
+            loss_scale: self.state.loss_scale.and(measured).map(|measured| measured.loss_scale),
             lr: rate,
             seconds,
             peak_bytes: self.trainer.peak_memory(),
         })?;
         self.trainer.console.progress(step == self.began.0 + 1 || step == self.state.steps, || self.progress());
         Ok(())
-    }
-
-    /// Leaves the batch's gradient in the parameters, if it is finite.
-    fn differentiate(&mut self, batch: &[T::Sample], step: u64) -> Result<Measured> {
-        let key = Key::new(self.trainer.settings.seed).named("step").at(step);
-        let mut last_try = false;
-        let measured = loop {
-            // The others have gone through the step too, so one process cannot repeat it.
-            if let Some(division) = &self.optimizer.division {
-                break step::differentiate_together(
-                    self.task,
-                    &self.plan,
-                    division,
-                    batch,
-                    key,
-                    &self.trainer.hardware,
-                )?;
-            }
-            match step::differentiate(self.task, &self.plan, batch, key, &self.trainer.hardware) {
-                Err(Error::Model(ModelError::Device(cause))) if !last_try => last_try = !self.plan_lower(step, &cause),
-                result => break result?,
-            }
-        };
-        let what = match (measured.loss.is_finite(), measured.gradient_norm.is_finite()) {
-            (true, true) => return Ok(measured),
-            (true, false) => "gradient or a running statistic",
-            (false, _) => "loss",
-        };
-        self.task.params().iter().for_each(Param::discard);
-        Err(Error::Diverged { step, what })
-    }
-
-    /// Drops what a failed step left, and takes a leaner plan for the rest of the run. False if there is none.
-    fn plan_lower(&mut self, step: u64, cause: &str) -> bool {
-        self.recover();
-        let plan = self.trainer.plan_below(self.task, &self.optimizer, &self.plan);
-        let leaner = plan.planned_bytes < self.plan.planned_bytes;
-        if leaner {
-            self.plan = plan;
-        }
-        let planned = self.plan.planned_bytes;
-        self.trainer.console.note(format!("warning: step {step} failed ({cause}); repeating it within {planned}"));
-        leaner
-    }
-
-    fn recover(&self) {
-        self.task.params().iter().for_each(Param::discard);
-        self.trainer.hardware.recover();
     }
 
     /// The epoch, from 0, and the place in it that follow `steps` steps.

@@ -266,16 +266,25 @@ impl Outcome {
 
 pub type Tensors = BTreeMap<String, Vec<f32>>;
 
+/// The second promise's bound in fp32.
+pub const BOUND: f64 = 1e-4;
+
 /// The second promise's bound, on each tensor by itself. One that is zero but for rounding is held against the others.
 #[track_caller]
 pub fn assert_same_tensors(actual: &Tensors, expected: &Tensors) {
+    assert_tensors_within(actual, expected, BOUND);
+}
+
+/// The same for any relative `bound`.
+#[track_caller]
+pub fn assert_tensors_within(actual: &Tensors, expected: &Tensors, bound: f64) {
     let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
     let whole = norm(&mut expected.values().flatten().copied());
     assert!(whole > 0.0 && actual.keys().eq(expected.keys()), "there is nothing to compare with");
     for (name, expected) in expected {
         let error = norm(&mut actual[name].iter().zip(expected).map(|(a, e)| a - e));
         let own = norm(&mut expected.iter().copied());
-        assert!(error <= 1e-4 * own + 1e-7 * whole, "{name} differs by {error}, of {own} and of {whole} in all");
+        assert!(error <= bound * (own + 1e-3 * whole), "{name} differs by {error}, of {own} and of {whole} in all");
     }
 }
 

@@ -22,7 +22,7 @@ mod hub;
 mod image;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod mishaps;
-#[cfg(feature = "occupancy")]
+#[cfg(all(feature = "image", feature = "occupancy"))]
 mod occupancy;
 #[cfg(feature = "image")]
 mod report;
@@ -43,6 +43,8 @@ mod evaluations;
 mod export;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod manual;
+#[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
+mod precision;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]
 mod predictions;
 #[cfg(all(feature = "image", feature = "text", feature = "occupancy"))]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::harness::{MIB, Sandbox, assert_same_tensors};
+use crate::harness::{BOUND, MIB, Sandbox, assert_tensors_within};
 
 /// A budget under which nothing is split or recomputed.
 pub const AMPLE: &str = "--memory 16GiB";
@@ -18,6 +18,8 @@ pub trait Case {
     const BATCH: u64;
     /// Flags that make the activations outweigh a block of weights, so that even `--spill` has to split the batch.
     const LARGER: &str = "";
+    /// How far apart the gradients of two budgets may be.
+    const BOUND: f64 = BOUND;
 
     /// Writes the data into `here`, and returns the flags that name it and choose the model.
     fn prepare(here: &Sandbox) -> String;
@@ -85,11 +87,16 @@ pub const PLAIN_SGD: &str = "--optimizer sgd --weight-decay 0 --clip 0 --schedul
 /// That `run` and `ample` have the same gradients and running statistics after `step`, and that these are not zeros.
 #[track_caller]
 pub fn assert_same_step(job: &Job, run: &str, step: u64) {
+    assert_step_within(job, run, step, BOUND);
+}
+
+#[track_caller]
+fn assert_step_within(job: &Job, run: &str, step: u64, bound: f64) {
     let both = |part| [run, "ample"].map(|run| job.here.checkpoint(run, step, part));
     let [found, ample] = both("optimizer");
     let zeros = ample.values().filter(|values| values.iter().all(|&value| value == 0.0)).count();
     assert!(zeros <= ample.len() / 10, "{zeros} of {} gradients are zero, so they show nothing", ample.len());
-    assert_same_tensors(&found, &ample);
+    assert_tensors_within(&found, &ample, bound);
     let [found, ample] = both("weights");
     for name in ample.keys().filter(|name| name.contains("running_")) {
         assert!(found[name] == ample[name], "{run}: {name} differs");
@@ -113,7 +120,7 @@ pub fn the_budget_never_changes_the_result<C: Case>() {
         let peak = here.peak(&job.train(&format!("{second} {tier} --memory {minimum}B")), run);
         assert!(peak <= minimum, "{run}: a peak of {peak} in {minimum}");
         assert_ne!(schedule(run), schedule("ample"), "the case is too small to show anything");
-        assert_same_step(&job, run, 2);
+        assert_step_within(&job, run, 2, C::BOUND);
     }
     let plan = &job.summary("spilled")["plan"];
     assert!(number(&plan["spill_bytes"]) > 0 && number(&plan["micro_batch"]) < C::BATCH, "{plan}");

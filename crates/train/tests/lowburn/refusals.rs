@@ -47,9 +47,12 @@ fn every_suggestion_gives_the_minimum_that_it_states() {
 fn where_the_weights_are_the_trouble_shorter_sentences_are_not_suggested() {
     let here = with_corpus(20);
     let job = "text --data corpus.txt --model scratch:bert-base --threads 2 --memory 1GiB";
-    assert_eq!(followed(&here, job), ["--model scratch:bert-tiny", "--optimizer sgd --lr 0.01"]);
+    assert_eq!(
+        followed(&here, job),
+        ["--model scratch:bert-tiny", "--lora 8", "--optimizer sgd --lr 0.01", "--freeze 1"]
+    );
     let refusal = here.run(&format!("train {job}")).exits(3);
-    assert_eq!(suggestions(&refusal).len(), 2);
+    assert_eq!(suggestions(&refusal).len(), 4);
     assert_eq!(refusal.stderr.matches("sentences to train on").count(), 1, "{}", refusal.stderr);
     assert!(!here.path("runs").exists());
 }
@@ -60,7 +63,7 @@ fn the_picture_that_sets_the_minimum_is_named_and_idle_flags_are_not() {
     here.write("photos/red-dots/huge.png", Rgb { width: 6000, height: 5000, data: vec![0; 90_000_000] }.to_png());
     let job = "plan image --data photos --model scratch:resnet18 --image-size 8 --optimizer sgd --threads 1 --no-eval";
     let refusal = here.run(&format!("{job} --memory 250MiB")).exits(3).says("huge.png, which takes");
-    assert_eq!(suggestions(&refusal), []);
+    assert!(suggestions(&refusal).iter().all(|(flags, _)| *flags == "--freeze all"), "{}", refusal.stderr);
     std::fs::remove_file(here.path("photos/red-dots/huge.png")).unwrap();
     here.run(&format!("{job} --memory 250MiB")).ok();
 }

@@ -3,7 +3,7 @@
 //! A voxel with a return is occupied, one that a beam crossed is free, and the rest is unobserved. Sweeps between key
 //! frames are not used: they have neither classes nor boxes, and many downloads lack them.
 
-mod rays;
+pub(super) mod rays;
 
 use std::{
     fs::File,

@@ -5,7 +5,7 @@ use glam::DVec3;
 use crate::nuscenes::Grid;
 
 /// Calls `visit` with each voxel between two points, which are in voxels and may lie outside the grid.
-pub(super) fn walk(grid: &Grid, from: DVec3, to: DVec3, mut visit: impl FnMut(usize)) {
+pub(in crate::nuscenes) fn walk(grid: &Grid, from: DVec3, to: DVec3, mut visit: impl FnMut(usize)) {
     let (along, extent) = (to - from, grid.extent());
     // The line is from + t * along. It is inside the grid for t in enter..leave.
     let (mut enter, mut leave) = (0.0f64, 1.0f64);

@@ -8,7 +8,7 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute as Attribute},
 };
 
-use crate::device::{Missing, gpu::MIB};
+use crate::device::{Missing, Precision, gpu::MIB};
 
 /// The oldest driver and the oldest NVRTC that serve.
 pub(super) const OLDEST: Version = Version(11, 7);
@@ -17,6 +17,9 @@ const CONTEXT: u64 = 224 * MIB;
 /// The context also reserves a stack of this size for every thread that the card can run at once. The driver would
 /// enlarge it for a kernel that needs more, and the tests see to it that none does.
 const STACK: u64 = 1024;
+/// Parts of the names of the cards that report capability 7.5 and have no tensor cores: Turing's TU116 and TU117.
+const WITHOUT_TENSOR_CORES: [&str; 11] =
+    ["GTX 16", "MX450", "MX550", " T400", " T500", " T550", " T600", " T1000", " T1200", " T2000", "CMP 30HX"];
 const DRIVER: &str = "install NVIDIA's driver, version 515 or later";
 
 /// A release of CUDA.
@@ -105,6 +108,20 @@ pub(super) fn busy(cause: DriverError) -> Missing {
 }
 
 impl Card {
+    /// An error says why no tensor core of this card multiplies in `precision`, and which type to use instead.
+    pub(super) fn accelerates(&self, precision: Precision) -> Result<(), &'static str> {
+        let is_listed = WITHOUT_TENSOR_CORES.iter().any(|part| self.name.contains(part));
+        let has_tensor_cores = self.architecture >= 70 && !(self.architecture == 75 && is_listed);
+        match precision {
+            Precision::Fp32 => Ok(()),
+            _ if self.architecture >= 80 => Ok(()),
+            Precision::Tf32 => Err("this card has no TF32"),
+            _ if !has_tensor_cores => Err("this card has no tensor cores"),
+            Precision::Bf16 => Err("this card's tensor cores take fp16 only; use --precision fp16"),
+            Precision::Fp16 => Ok(()),
+        }
+    }
+
     pub(super) fn find(index: usize) -> Result<Self, Missing> {
         let (driver, count) = start_driver()?;
         if index >= count {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::{Attention, BUCKETS, HEAD_COLUMNS, bucket};
 use crate::ops::cpu::{
     Host,
-    gemm::{Operand, Target, multiply_on},
+    gemm::{Operand, Target, multiply_here},
     row::{LANES, dot, softmax},
     vectorised,
 };
@@ -106,7 +106,7 @@ impl Head<'_> {
                 || self.drop_out(&block, &mut weights),
             );
             let values = self.rows(self.inputs[2], &block.keys);
-            multiply_on(1, block.operand(&weights), values, self.onto(&mut output, &block.queries));
+            multiply_here(block.operand(&weights), values, self.onto(&mut output, &block.queries));
         }
         output
     }
@@ -119,7 +119,7 @@ impl Head<'_> {
             let upstream = self.rows(upstream, &block.queries);
             self.weigh(&block, &mut weights);
             slopes.resize(weights.len(), 0.0);
-            multiply_on(1, upstream, self.rows(values, &block.keys).t(), Target::rows(&mut slopes, block.pitch));
+            multiply_here(upstream, self.rows(values, &block.keys).t(), Target::rows(&mut slopes, block.pitch));
             // From the gradient of the weights to that of the scores.
             vectorised(
                 #[inline(always)]
@@ -141,9 +141,9 @@ impl Head<'_> {
                 },
             );
             let (slopes, weights) = (block.operand(&slopes), block.operand(&weights));
-            multiply_on(1, slopes, self.rows(keys, &block.keys), self.onto(&mut of_queries, &block.queries));
-            multiply_on(1, slopes.t(), self.rows(queries, &block.queries), self.onto(&mut of_keys, &block.keys));
-            multiply_on(1, weights.t(), upstream, self.onto(&mut of_values, &block.keys));
+            multiply_here(slopes, self.rows(keys, &block.keys), self.onto(&mut of_queries, &block.queries));
+            multiply_here(slopes.t(), self.rows(queries, &block.queries), self.onto(&mut of_keys, &block.keys));
+            multiply_here(weights.t(), upstream, self.onto(&mut of_values, &block.keys));
         }
         ([of_queries, of_keys, of_values], of_bias)
     }
@@ -161,7 +161,7 @@ impl Head<'_> {
     fn weigh(&self, block: &Block, weights: &mut Vec<f32>) {
         weights.resize(block.queries.len() * block.pitch, 0.0);
         let (queries, keys) = (self.rows(self.inputs[0], &block.queries), self.rows(self.inputs[1], &block.keys));
-        multiply_on(1, queries, keys.t(), Target::rows(weights, block.pitch));
+        multiply_here(queries, keys.t(), Target::rows(weights, block.pitch));
         let scale = self.scale();
         vectorised(
             #[inline(always)]

@@ -9,7 +9,7 @@ mod gpu;
 
 use burn::tensor::Tensor;
 
-use super::{Node, dropout::Mask, kernel};
+use super::{Node, dropout::Mask, kept::Kept, kernel};
 use crate::Pass;
 
 /// The classes of distance that MPNet learns a bias for.
@@ -35,8 +35,9 @@ impl Attention {
         let mut node = Node::new(pass);
         let inputs = inputs.map(|input| node.input(input));
         let plain = Self { bias: self.bias.map(|bias| node.input(bias)), ..self };
+        let kept = inputs.each_ref().map(|input| node.keep(input));
         node.output(plain.apply(&inputs), move |gradient| {
-            let (gradients, of_bias) = plain.backward(inputs, gradient);
+            let (gradients, of_bias) = plain.backward(kept.map(Kept::restore), gradient);
             gradients.into_iter().chain(of_bias).collect()
         })
     }
@@ -45,10 +46,10 @@ impl Attention {
     pub(crate) fn forward_joined(self, joined: Tensor<2>, pass: Pass) -> Tensor<2> {
         let mut node = Node::new(pass);
         let joined = node.input(joined);
-        let width = joined.dims()[1] / 3;
-        let inputs = [0, 1, 2].map(|part| joined.clone().narrow(1, part * width, width));
-        node.output(self.apply(&inputs), move |gradient| {
-            Tensor::cat(self.backward(inputs, gradient).0.into(), 1).into()
+        let (width, kept) = (joined.dims()[1] / 3, node.keep(&joined));
+        let parts = move |joined: Tensor<2>| [0, 1, 2].map(|part| joined.clone().narrow(1, part * width, width));
+        node.output(self.apply(&parts(joined)), move |gradient| {
+            Tensor::cat(self.backward(parts(kept.restore()), gradient).0.into(), 1).into()
         })
     }
 

@@ -1,5 +1,6 @@
 //! Convolution on the CPU: each of the three passes is a matrix product over patches that are never stored.
-//! Most 3 x 3 filters take the shorter way of [`winograd`].
+//! Most 3 x 3 filters take the shorter way of [`winograd`], which stays in fp32: its transforms would magnify the
+//! rounding of 16 bits.
 
 use burn::tensor::Tensor;
 use rayon::prelude::*;
@@ -8,13 +9,20 @@ use super::{
     Window,
     winograd::{self, Direction, Images},
 };
-use crate::ops::{
-    cpu::{
-        GRAIN, Host,
-        gemm::{Operand, Patches, Target, multiply},
+use crate::{
+    Precision,
+    ops::{
+        cpu::{
+            GRAIN, Host,
+            gemm::{self, Operand, Patches, Target},
+        },
+        norm::Norm,
     },
-    norm::Norm,
 };
+
+fn multiply(a: Operand, b: Operand, target: Target) {
+    gemm::multiply(a, b, target, Precision::current_short());
+}
 
 fn patches<'a>(images: &'a [f32], dims: [usize; 4], activation: Option<&Norm>, window: Window) -> Patches<'a> {
     let [_, height, width, _] = window.output(dims, 0);

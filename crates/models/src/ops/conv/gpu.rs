@@ -9,10 +9,17 @@ use burn::tensor::Tensor;
 use cubecl::prelude::*;
 
 use super::Window;
-use crate::ops::{
-    gpu::{Buffer, EDGE, Grid, Matrix, PATCHES, Start, launch, multiply},
-    norm::{Norm, gpu::relu},
+use crate::{
+    Precision,
+    ops::{
+        gpu::{self, Buffer, EDGE, Grid, Matrix, PATCHES, Start, launch},
+        norm::{Norm, gpu::relu},
+    },
 };
+
+fn multiply(a: &Matrix, b: &Matrix, out: &Buffer, start: Start) {
+    gpu::multiply(a, b, out, start, Precision::current_short());
+}
 
 pub(super) fn forward(x: Tensor<4>, activation: Option<&Norm>, filters: Tensor<4>, window: Window) -> Tensor<4> {
     let (dims, x) = (x.dims(), Buffer::new(x));

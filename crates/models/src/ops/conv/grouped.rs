@@ -16,18 +16,20 @@ const BAND: usize = 32;
 
 pub(super) fn forward(conv: &Conv, x: Maps, pass: Pass) -> Tensor<4> {
     let mut node = Node::new(pass);
-    let (filters, values) = (node.input(banded(conv, pass)), node.input(x.values));
+    let filters = node.input(banded(conv, pass));
+    let (Maps { values, norm, .. }, kept) = x.kept_by(&mut node);
     let ([channels, _, _, band], window) = (filters.dims(), conv.window);
     let firsts = (0..channels).step_by(band);
-    let cut = move |first: usize| {
-        let norm = x.norm.as_ref().map(|norm| norm.narrow(first, band));
+    let cut = move |values: &Tensor<4>, first: usize| {
+        let norm = norm.as_ref().map(|norm| norm.narrow(first, band));
         (values.clone().narrow(3, first, band), norm, filters.clone().narrow(0, first, band))
     };
     let convolve = |(x, norm, filters): (_, Option<_>, _)| super::forward(x, norm.as_ref(), filters, window);
-    let output = Tensor::cat(firsts.clone().map(&cut).map(convolve).collect(), 3);
+    let output = Tensor::cat(firsts.clone().map(|first| convolve(cut(&values, first))).collect(), 3);
     node.output(output, move |gradient| {
+        let values = kept.restore();
         let go_back = |first| {
-            let ((x, norm, filters), gradient) = (cut(first), gradient.clone().narrow(3, first, band));
+            let ((x, norm, filters), gradient) = (cut(&values, first), gradient.clone().narrow(3, first, band));
             let (dims, zeros) = (x.dims(), Tensor::zeros(filters.dims(), &x.device()));
             let of_filters = filter_gradient(x, norm.as_ref(), gradient.clone(), window, zeros);
             (of_filters, input_gradient(gradient, filters, window, dims, None))

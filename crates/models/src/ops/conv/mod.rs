@@ -89,13 +89,12 @@ impl Conv {
         x: Maps,
     ) -> (Tensor<4>, Maps, impl FnOnce(Tensor<4>, Option<Tensor<4>>) -> Bundle + Send + use<>) {
         assert!(x.norm.as_ref().is_none_or(|norm| norm.rectifies), "a convolution reads a norm through a ReLU");
-        let x = Maps { values: node.input(x.values), ..x };
+        let (x, kept) = x.kept_by(node);
         let output = forward(x.values.clone(), x.norm.as_ref(), self.filters.value(), self.window);
         let (Self { filters, window, .. }, is_tracked) = (self.clone(), node.has_tracked_input());
-        let (values, norm) = (x.values.clone(), x.norm.clone());
+        let (dims, norm) = (x.values.dims(), x.norm.clone());
         let backward = move |gradient: Tensor<4>, onto| {
-            let dims = values.dims();
-            filters.accumulate(|sum| filter_gradient(values, norm.as_ref(), gradient.clone(), window, sum));
+            filters.accumulate(|sum| filter_gradient(kept.restore(), norm.as_ref(), gradient.clone(), window, sum));
             is_tracked.then(|| input_gradient(gradient, filters.value(), window, dims, onto)).into_iter().collect()
         };
         (output, x, backward)
@@ -259,7 +258,9 @@ mod tests {
             (half, stride) in (0usize..4, 1usize..4),
             fused: bool,
         ) {
-            check(dims, channels, Window { size: 2 * half + 1, stride }, fused, &Device::flex());
+            let window = Window { size: 2 * half + 1, stride };
+            prop_assume!(dims[1].min(dims[2]) + 2 * window.padding() >= window.size);
+            check(dims, channels, window, fused, &Device::flex());
         }
     }
 

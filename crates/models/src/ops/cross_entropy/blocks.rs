@@ -9,7 +9,7 @@ use burn::tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 
 use super::{Job, Learning, cross_entropy};
 use crate::ops::{
-    linear::{Onto, add_column_sums, product},
+    linear::{Onto, add_column_sums, layer_product},
     upload,
 };
 
@@ -47,7 +47,7 @@ impl Job {
         let loss = (total.clone() - right).sum() * self.scale;
         let factor = match learning {
             Learning::Nothing => return (loss, None),
-            Learning::FromOne => Tensor::full([1, 1], self.scale, &self.x.device()),
+            Learning::FromKnown(upstream) => Tensor::full([1, 1], upstream * self.scale, &self.x.device()),
             Learning::From(upstream) => upstream.reshape([1, 1]) * self.scale,
         };
         (loss, Some(self.learn((totals - total).exp(), factor)))
@@ -65,10 +65,11 @@ impl Job {
                 for (tokens, of_x) in self.chunks().zip(&mut of_x) {
                     let share = shares.clone().slice([tokens.clone(), index..index + 1]);
                     let gradient = self.piece(&block, tokens.clone()).gradient(share, factor.clone());
-                    let add = |sum| product(gradient.clone().transpose(), self.rows(tokens), Onto::Sum(sum));
+                    let add = |sum| layer_product(gradient.clone().transpose(), self.rows(tokens), Onto::Sum(sum));
                     of_weight = of_weight.map(add);
                     of_words = add_column_sums(gradient.clone(), of_words.clone());
-                    *of_x = Onto::Sum(product(gradient, block.weight.clone(), std::mem::replace(of_x, Onto::Zero)));
+                    *of_x =
+                        Onto::Sum(layer_product(gradient, block.weight.clone(), std::mem::replace(of_x, Onto::Zero)));
                 }
                 of_weight
             };
@@ -100,7 +101,7 @@ impl Job {
         let within = |label: &u32| if is_here(label) { label - block.words.start as u32 } else { 0 };
         let labels: Vec<u32> = own.iter().map(within).collect();
         Piece {
-            logits: product(self.rows(tokens), block.weight.clone().transpose(), Onto::Bias(block.bias.clone())),
+            logits: layer_product(self.rows(tokens), block.weight.clone().transpose(), Onto::Bias(block.bias.clone())),
             places: Tensor::from_data(TensorData::new(labels.clone(), shape), &device),
             is_here: upload(
                 TensorData::new(own.iter().map(|label| f32::from(is_here(label))).collect(), shape),

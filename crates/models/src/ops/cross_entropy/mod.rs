@@ -33,8 +33,8 @@ pub(crate) fn projected_loss(
     let x = node.input(x);
     assert!(x.dims()[0] == labels.len() && labels.iter().all(|&label| (label as usize) < projection.bias.elements()));
     let job = Job { projection: projection.clone(), x, labels: labels.to_vec(), scale: divisor.recip() as f32 };
-    if node.records() && upstream == Upstream::One {
-        let (loss, gradient) = job.run(Learning::FromOne);
+    if let (true, Upstream::Known(upstream)) = (node.records(), upstream) {
+        let (loss, gradient) = job.run(Learning::FromKnown(upstream));
         return node.output(loss, move |_| gradient.into_iter().collect());
     }
     let (loss, _) = job.run(Learning::Nothing);
@@ -51,7 +51,7 @@ struct Job {
 /// The gradient of the loss, if the projection is to learn from it.
 enum Learning {
     Nothing,
-    FromOne,
+    FromKnown(f32),
     From(Tensor<1>),
 }
 
@@ -64,13 +64,14 @@ impl Job {
     /// [`Job::run`], with the whole vocabulary on the device.
     fn at_once(&self, learning: Learning) -> (Tensor<1>, Option<Tensor<2>>) {
         let (mut losses, mut gradients) = (Vec::new(), Vec::new());
+        let scale = if let Learning::FromKnown(upstream) = learning { upstream * self.scale } else { self.scale };
         for tokens in self.chunks() {
             let x = self.rows(tokens.clone());
-            let (loss, gradient) = cross_entropy(self.projection.apply(&x), &self.labels[tokens], self.scale);
+            let (loss, gradient) = cross_entropy(self.projection.apply(&x), &self.labels[tokens], scale);
             losses.push(loss);
             let gradient = match &learning {
                 Learning::Nothing => continue,
-                Learning::FromOne => gradient,
+                Learning::FromKnown(_) => gradient,
                 Learning::From(upstream) => gradient * upstream.clone().unsqueeze(),
             };
             self.projection.learn(x, &gradient);
@@ -135,7 +136,7 @@ mod tests {
 
     /// As the step's loss, and as a term that is scaled afterwards.
     fn check(params: &Params, projection: &Linear, x: Tensor<2>, labels: &[u32]) {
-        for (upstream, factor) in [(Upstream::One, 1.0), (Upstream::Unknown, -2.5)] {
+        for (upstream, factor) in [(Upstream::Known(4.0), 4.0), (Upstream::Unknown, -2.5)] {
             let ours = |x| projected_loss(projection, x, labels, 900.0, (Pass::Record, upstream)) * factor;
             let found = differentiate(params, x.clone(), ours);
             let expected = differentiate(params, x.clone(), |x| reference(projection, x, labels, 900.0) * factor);

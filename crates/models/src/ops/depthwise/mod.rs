@@ -29,10 +29,10 @@ impl Depthwise {
     pub(crate) fn forward(&self, x: Tensor<4>, pass: Pass) -> Tensor<4> {
         let mut node = Node::new(pass);
         let (x, Self { filters, bias, window }) = (node.input(x), self.clone());
-        let output = forward(x.clone(), filters.value(), bias.as_ref().map(Param::value), window);
+        let (dims, kept) = (x.dims(), node.keep(&x));
+        let output = forward(x, filters.value(), bias.as_ref().map(Param::value), window);
         node.output(output, move |gradient| {
-            let dims = x.dims();
-            filters.accumulate(|sum| filter_gradient(x, gradient.clone(), window, sum));
+            filters.accumulate(|sum| filter_gradient(kept.restore(), gradient.clone(), window, sum));
             bias.iter().for_each(|bias| bias.accumulate(|sum| add_column_sums(as_rows(gradient.clone()), sum)));
             input_gradient(gradient, filters.value(), window, dims).into()
         })

@@ -24,7 +24,8 @@ const PEAK: f32 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 pub(crate) fn gelu(x: Tensor<2>, pass: Pass) -> Tensor<2> {
     let mut node = Node::new(pass);
     let x = node.input(x);
-    node.output(apply_gelu(&x), move |gradient| gelu_gradient(x, gradient).into())
+    let kept = node.keep(&x);
+    node.output(apply_gelu(&x), move |gradient| gelu_gradient(kept.restore(), gradient).into())
 }
 
 /// On a plain tensor, which it leaves as it is.

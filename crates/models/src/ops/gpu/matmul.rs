@@ -6,7 +6,10 @@ use super::{
     Buffer, Grid, Matrix, launch,
     tile::{self, GROUP, Panel},
 };
-use crate::device::gpu::{Gpu, Product};
+use crate::{
+    device::gpu::{Gpu, Product},
+    ops::short::Short,
+};
 
 /// The most elements of partial results: 8 MiB.
 pub(super) const PARTIALS: usize = 1 << 21;
@@ -27,15 +30,16 @@ pub(crate) enum Start<'a> {
     Sum,
 }
 
-/// Makes `out` `start + a · b`. None of the sizes is zero.
-pub(crate) fn multiply(a: &Matrix, b: &Matrix, out: &Buffer, start: Start) {
+/// Makes `out` `start + a · b`. None of the sizes is zero. Tensor cores round the factors to `short`; our own tiles
+/// would gain nothing by it.
+pub(crate) fn multiply(a: &Matrix, b: &Matrix, out: &Buffer, start: Start, short: Option<Short>) {
     let (sizes @ [m, k, n], gpu) = ([a.dims[0], a.dims[1], b.dims[1]], Gpu::of(&out.0.device));
     if let (Some(gpu), Some(left), Some(right)) = (gpu.filter(|gpu| gpu.has_library()), a.as_factor(), b.as_factor()) {
         if let Start::Row(row) = start {
             launch!(Grid::each(out), repeat_row(row.arg(), out.arg()));
         }
         let adds = !matches!(start, Start::Zero);
-        return gpu.multiply(Product { sizes, factors: [left, right], out: out.0.handle.clone(), adds });
+        return gpu.multiply(Product { sizes, factors: [left, right], out: out.0.handle.clone(), adds, short });
     }
     let (processors, longest) = match out.0.client.properties().hardware.num_streaming_multiprocessors {
         _ if gpu.is_some_and(Gpu::is_software) => (1, LONGEST_SOFTWARE_SUM),
@@ -228,7 +232,7 @@ mod tests {
             let out = Buffer::owned(random(4, [m, n], &device));
             match tiling {
                 Some(tiling) => tiling.multiply(&a, &b, 0..k, &out, start),
-                None => multiply(&a, &b, &out, start),
+                None => multiply(&a, &b, &out, start, None),
             }
             assert_close(out.into_tensor(), expected, 2e-5);
         }

@@ -25,6 +25,14 @@ struct Standardised {
     gains: Tensor<1>,
 }
 
+impl Standardised {
+    /// What gives it back in the backward pass.
+    fn kept_by(self, node: &Node) -> impl FnOnce() -> Self + Send + use<> {
+        let (rows, gains) = (node.keep(&self.rows), self.gains);
+        move || Self { rows: rows.restore(), gains }
+    }
+}
+
 /// The dropout that the input goes through, and what is then added to it.
 type Residual<'a> = Option<(&'a Mask, Tensor<2>)>;
 
@@ -41,8 +49,9 @@ impl LayerNorm {
     /// The backward pass keeps as much as `x`, and takes its place if nothing else holds it.
     pub(crate) fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
         let (mut node, layer) = (Node::new(pass), self.clone());
-        let (output, kept) = self.apply(node.input(x), None);
-        node.output(output, move |gradient| layer.backward(kept, gradient).into())
+        let (output, standardised) = self.apply(node.input(x), None);
+        let restore = standardised.kept_by(&node);
+        node.output(output, move |gradient| layer.backward(restore(), gradient).into())
     }
 
     /// `norm(dropout(branch) + shortcut)`, which ends each part of a BERT layer.
@@ -50,9 +59,10 @@ impl LayerNorm {
     pub(crate) fn of_residual(&self, branch: Tensor<2>, dropout: Mask, shortcut: Tensor<2>, pass: Pass) -> Tensor<2> {
         let (mut node, layer) = (Node::new(pass), self.clone());
         let (branch, shortcut) = (node.input(branch), node.input(shortcut));
-        let (output, kept) = self.apply(branch, Some((&dropout, shortcut)));
+        let (output, standardised) = self.apply(branch, Some((&dropout, shortcut)));
+        let restore = standardised.kept_by(&node);
         node.output(output, move |gradient| {
-            let of_sum = layer.backward(kept, gradient);
+            let of_sum = layer.backward(restore(), gradient);
             Bundle::from(dropout.apply(of_sum.clone())).with(of_sum)
         })
     }

@@ -2,14 +2,14 @@
 
 use burn::{backend::flex::FlexTensor, tensor::Tensor};
 
-use super::Onto;
+use super::{Onto, Short};
 use crate::ops::cpu::{
     Host,
     gemm::{Operand, Target, multiply},
     primitive, sum_rows, vectorised,
 };
 
-pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto, short: Option<Short>) -> Tensor<2> {
     let dims = [a.dims()[0], b.dims()[1]];
     let [a, b] = [a, b].map(primitive).map(|side| if view(&side).is_some() { side } else { side.to_contiguous() });
     let (mut out, add, bias) = match onto {
@@ -19,7 +19,7 @@ pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
     };
     let target = Target::rows(&mut out, dims[1]).adding(add);
     let [a, b] = [&a, &b].map(|side| view(side).expect("a contiguous matrix has a view"));
-    multiply(a, b, if let Some(bias) = &bias { target.biased(bias) } else { target });
+    multiply(a, b, if let Some(bias) = &bias { target.biased(bias) } else { target }, short);
     out.into_tensor()
 }
 

@@ -2,17 +2,17 @@
 
 use burn::tensor::Tensor;
 
-use super::{Onto, reference};
+use super::{Onto, Short, reference};
 use crate::ops::gpu::{self, Buffer, Matrix, Start};
 
-pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto, short: Option<Short>) -> Tensor<2> {
     let ([m, k], [_, n]) = (a.dims(), b.dims());
     if m * k * n == 0 {
-        return reference::product(a, b, onto);
+        return reference::product(a, b, onto, short);
     }
     let (a, b) = (Matrix::new(a), Matrix::new(b));
     let multiply = |out: Buffer, start: Start| {
-        gpu::multiply(&a, &b, &out, start);
+        gpu::multiply(&a, &b, &out, start, short);
         out.into_tensor()
     };
     match onto {

@@ -9,8 +9,10 @@ use burn::tensor::Tensor;
 use super::{
     Node, dispatch,
     gelu::{apply_gelu, gelu_gradient},
+    kept::Kept,
+    short::Short,
 };
-use crate::{Bundle, Init, Param, Params, Pass};
+use crate::{Bundle, Init, Param, Params, Pass, Precision};
 
 /// `y = x · Wᵀ + b`, with PyTorch's layout. Its backward pass adds to the parameters' gradients in place.
 #[derive(Clone, Debug)]
@@ -46,23 +48,29 @@ impl Linear {
 
     /// `[rows, inputs]` to `[rows, outputs]`. The backward pass keeps `x` and nothing else.
     pub fn forward(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
-        let mut node = Node::new(pass);
-        let (x, layer) = (node.input(x), self.clone());
-        let is_tracked = node.has_tracked_input();
-        node.output(self.apply(&x), move |gradient| {
-            layer.learn(x, &gradient);
-            is_tracked.then(|| layer.input_gradient(gradient, Onto::Zero)).into_iter().collect::<Bundle>()
-        })
+        self.last_branch(x.into(), pass)
     }
 
     /// As [`Linear::forward`], at a fork: it also returns `x`, for the other ops that read it.
-    #[cfg_attr(not(feature = "text"), allow(dead_code))]
-    pub(crate) fn branch(&self, x: Tensor<2>, pass: Pass) -> (Tensor<2>, Tensor<2>) {
-        let mut node = Node::new(pass);
-        let (x, layer) = (node.input(x), self.clone());
-        node.output_beside(self.apply(&x), x.clone(), move |gradient, others| {
-            layer.learn(x, &gradient);
+    pub(crate) fn branch(&self, x: impl Into<Fork>, pass: Pass) -> (Tensor<2>, Fork) {
+        let (mut node, mut fork, layer) = (Node::new(pass), x.into(), self.clone());
+        let x = node.input(fork.values);
+        let kept = node.keep_shared(&x, &mut fork.kept);
+        let (output, values) = node.output_beside(self.apply(&x), x, move |gradient, others| {
+            layer.learn(kept.restore(), &gradient);
             layer.input_gradient(gradient, others.map_or(Onto::Zero, Onto::Sum)).into()
+        });
+        (output, Fork { values, ..fork })
+    }
+
+    /// As [`Linear::forward`], for the last op that reads a fork.
+    pub(crate) fn last_branch(&self, mut fork: Fork, pass: Pass) -> Tensor<2> {
+        let (mut node, layer) = (Node::new(pass), self.clone());
+        let x = node.input(fork.values);
+        let (kept, is_tracked) = (node.keep_shared(&x, &mut fork.kept), node.has_tracked_input());
+        node.output(self.apply(&x), move |gradient| {
+            layer.learn(kept.restore(), &gradient);
+            is_tracked.then(|| layer.input_gradient(gradient, Onto::Zero)).into_iter().collect::<Bundle>()
         })
     }
 
@@ -70,8 +78,9 @@ impl Linear {
     pub(crate) fn after_gelu(&self, x: Tensor<2>, pass: Pass) -> Tensor<2> {
         let mut node = Node::new(pass);
         let (x, layer) = (node.input(x), self.clone());
-        let output = self.apply(&apply_gelu(&x));
+        let (output, kept) = (self.apply(&apply_gelu(&x)), node.keep(&x));
         node.output(output, move |gradient| {
+            let x = kept.restore();
             if layer.weight.is_weight() || layer.weight.adapter().is_some() {
                 layer.learn(apply_gelu(&x), &gradient);
             }
@@ -80,7 +89,7 @@ impl Linear {
     }
 
     pub(super) fn apply(&self, x: &Tensor<2>) -> Tensor<2> {
-        product(x.clone(), self.weight.merged().transpose(), Onto::Bias(self.bias.value()))
+        layer_product(x.clone(), self.weight.merged().transpose(), Onto::Bias(self.bias.value()))
     }
 
     /// Adds to the parameters' gradients.
@@ -91,12 +100,24 @@ impl Linear {
             let of_lowered = product(gradient.clone(), up.value(), Onto::Zero);
             down.accumulate(|sum| product(of_lowered.transpose(), x.clone(), Onto::Sum(sum)));
         }
-        self.weight.accumulate(|sum| product(gradient.clone().transpose(), x, Onto::Sum(sum)));
+        self.weight.accumulate(|sum| layer_product(gradient.clone().transpose(), x, Onto::Sum(sum)));
         self.bias.accumulate(|sum| add_column_sums(gradient.clone(), sum));
     }
 
     pub(super) fn input_gradient(&self, gradient: Tensor<2>, onto: Onto) -> Tensor<2> {
-        product(gradient, self.weight.merged(), onto)
+        layer_product(gradient, self.weight.merged(), onto)
+    }
+}
+
+/// Rows that several layers read, with the 16-bit copy that they share.
+pub(crate) struct Fork {
+    pub(crate) values: Tensor<2>,
+    kept: Option<Kept>,
+}
+
+impl From<Tensor<2>> for Fork {
+    fn from(values: Tensor<2>) -> Self {
+        Self { values, kept: None }
     }
 }
 
@@ -120,9 +141,14 @@ pub(crate) enum Onto {
     Sum(Tensor<2>),
 }
 
-/// `onto + a · b`. Transposed views and ranges of rows or columns are read where they are.
+/// `onto + a · b`, in fp32. Transposed views and ranges of rows or columns are read where they are.
 pub(crate) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
-    dispatch!(a, product(a, b, onto))
+    dispatch!(a, product(a, b, onto, None))
+}
+
+/// The same for a layer's weights or their gradient: under 16 bits, the factors are rounded.
+pub(crate) fn layer_product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+    dispatch!(a, product(a, b, onto, Precision::current_short()))
 }
 
 /// Adds each row of `x` to `onto`.
@@ -131,10 +157,10 @@ pub(crate) fn add_column_sums(x: Tensor<2>, onto: Tensor<1>) -> Tensor<1> {
 }
 
 mod shapes {
-    use super::{Onto, Tensor};
+    use super::{Onto, Short, Tensor};
     use crate::{ops::partial_sums, trace::Call};
 
-    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto, _: Option<Short>) -> Tensor<2> {
         let ([rows, depth], [_, columns]) = (a.dims(), b.dims());
         let call = Call::reading(&a).and(&b).viewing().multiplies(rows * depth * columns);
         match onto {
@@ -151,9 +177,9 @@ mod shapes {
 }
 
 mod reference {
-    use super::{Onto, Tensor};
+    use super::{Onto, Short, Tensor};
 
-    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto) -> Tensor<2> {
+    pub(super) fn product(a: Tensor<2>, b: Tensor<2>, onto: Onto, _: Option<Short>) -> Tensor<2> {
         match onto {
             Onto::Zero => a.matmul(b),
             Onto::Bias(bias) => a.matmul(b) + bias.unsqueeze(),
@@ -183,7 +209,7 @@ mod tests {
         let a = random(1, [70, 45], device).slice(s![3..40, 2..]).transpose();
         let b = random(2, [50, 37], device).transpose();
         for onto in [Onto::Zero, Onto::Bias(random(3, [50], device)), Onto::Sum(random(4, [43, 50], device))] {
-            let expected = reference::product(a.clone(), b.clone(), onto.clone());
+            let expected = reference::product(a.clone(), b.clone(), onto.clone(), None);
             assert_close(product(a.clone(), b.clone(), onto), expected, 1e-5);
         }
     }

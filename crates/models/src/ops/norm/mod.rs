@@ -11,7 +11,7 @@ mod layer;
 use burn::tensor::Tensor;
 pub(crate) use layer::BatchNorm;
 
-use super::{Node, dispatch, maps::Maps};
+use super::{Node, dispatch, kept::Kept, maps::Maps};
 use crate::{Bundle, Pass};
 
 // PyTorch's defaults.
@@ -50,14 +50,13 @@ struct Trend {
 /// `relu(branch + shortcut)`, the end of a residual block. `branch` has a norm pending, and neither has a ReLU. The
 /// backward pass computes the sum again, so the result need not be kept.
 pub(crate) fn add_and_relu(branch: Maps, shortcut: Maps, pass: Pass) -> Tensor<4> {
-    let (norm, other_norm) = (branch.norm.expect("a residual branch ends in a norm"), shortcut.norm);
+    let (norm, other_norm) = (branch.norm.clone().expect("a residual branch ends in a norm"), shortcut.norm.clone());
     assert!(other_norm.iter().chain([&norm]).all(|norm| !norm.rectifies), "a ReLU comes only after the sum");
     let mut node = Node::new(pass);
-    let (z, other) = (node.input(branch.values), node.input(shortcut.values));
-    if !node.records() {
-        return join(z, &norm, (other, other_norm.as_ref()));
-    }
-    node.output(join(z.clone(), &norm, (other.clone(), other_norm.as_ref())), move |gradient| {
+    let [(z, kept), (other, kept_other)] = [branch, shortcut].map(|maps| maps.kept_by(&mut node));
+    let kept = node.records().then_some([kept, kept_other]);
+    node.output(join(z.values, &norm, (other.values, other_norm.as_ref())), move |gradient| {
+        let [z, other] = kept.expect("the op was recorded").map(Kept::restore);
         let gradient = join_gradient(z, &norm, (other, other_norm.as_ref()), gradient);
         Bundle::from(gradient.clone()).with(gradient)
     })

@@ -58,7 +58,7 @@ pub(super) fn differentiate(units: &Units, marks: &[Marks], scale: f32, gradient
         let height = anchors.len() / width;
         let anchors = Operand::matrix(anchors, [height, width]);
         scores.resize(height * choices, 0.0);
-        multiply(anchors, candidates.t(), Target::rows(&mut scores, choices));
+        multiply(anchors, candidates.t(), Target::rows(&mut scores, choices), None);
         let losses = scores.par_chunks_mut(choices).enumerate().map(|(row, cosines)| {
             let anchor = block * BLOCK + row;
             duplicates.of(anchor).for_each(|place| cosines[place] = f32::NEG_INFINITY);
@@ -66,8 +66,8 @@ pub(super) fn differentiate(units: &Units, marks: &[Marks], scale: f32, gradient
         });
         sum += losses.collect::<Vec<_>>().into_iter().sum::<f64>();
         let of_cosines = Operand::matrix(&scores, [height, choices]);
-        multiply(of_cosines, candidates, Target::rows(of_anchors, width));
-        multiply(of_cosines.t(), anchors, Target::rows(of_candidates, width).adding(true));
+        multiply(of_cosines, candidates, Target::rows(of_anchors, width), None);
+        multiply(of_cosines.t(), anchors, Target::rows(of_candidates, width).adding(true), None);
     }
     sum / count as f64
 }

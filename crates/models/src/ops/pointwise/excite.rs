@@ -20,7 +20,8 @@ impl Excite {
     /// The layer on `activation(x)`, which never exists. The backward pass keeps `x`.
     pub(crate) fn forward(&self, x: Maps, activation: Activation, pass: Pass) -> Tensor<4> {
         let (mut node, layers) = (Node::new(pass), self.layers.clone());
-        let (z, curve) = (node.input(x.values), activation.after(x.norm));
+        let (x, kept_z) = x.kept_by(&mut node);
+        let (z, curve) = (x.values, activation.after(x.norm));
         let pixels = (z.dims()[1] * z.dims()[2]) as f32;
         let mut gate = sums(z.clone(), &curve, None) / pixels;
         let kept = layers.each_ref().map(|(layer, activation)| {
@@ -28,7 +29,8 @@ impl Excite {
             gate = as_rows(apply(output.clone(), &activation.after(None), None, None));
             (input, output)
         });
-        node.output(apply(z.clone(), &curve, Some(gate.clone()), None), move |gradient| {
+        node.output(apply(z, &curve, Some(gate.clone()), None), move |gradient| {
+            let z: Tensor<4> = kept_z.restore();
             let mut small = sums(z.clone(), &curve, Some(gradient.clone()));
             for ((layer, activation), (input, output)) in layers.iter().zip(kept).rev() {
                 small = as_rows(input_gradient(output, &activation.after(None), as_maps(small), [None, None]));

@@ -37,10 +37,11 @@ struct Curve {
 impl Activation {
     /// On maps that may have a norm pending. The backward pass keeps `x`.
     pub(crate) fn forward(self, x: impl Into<Maps>, pass: Pass) -> Tensor<4> {
-        let (mut node, x) = (Node::new(pass), x.into());
-        let (z, curve) = (node.input(x.values), self.after(x.norm));
-        node.output(apply(z.clone(), &curve, None, None), move |gradient| {
-            input_gradient(z, &curve, gradient, [None, None]).into()
+        let mut node = Node::new(pass);
+        let (x, kept) = x.into().kept_by(&mut node);
+        let curve = self.after(x.norm);
+        node.output(apply(x.values, &curve, None, None), move |gradient| {
+            input_gradient(kept.restore(), &curve, gradient, [None, None]).into()
         })
     }
 
@@ -62,18 +63,18 @@ pub(crate) fn join(
     shortcut: Option<Tensor<4>>,
     pass: Pass,
 ) -> Tensor<4> {
-    let (mut node, branch) = (Node::new(pass), branch.into());
+    let (mut node, mut branch) = (Node::new(pass), branch.into());
     let gate = gate.map(|gate| node.input(gate));
     let gate_learns = node.has_tracked_input();
     let (z, curve) = (node.input(branch.values), Activation::Identity.after(branch.norm));
-    let (has_shortcut, kept) = (shortcut.is_some(), gate_learns.then(|| z.clone()));
+    let (has_shortcut, kept) = (shortcut.is_some(), gate_learns.then(|| node.keep_shared(&z, &mut branch.kept)));
     let output = apply(z, &curve, gate.clone(), shortcut.map(|shortcut| node.input(shortcut)));
     node.output(output, move |gradient| {
         let gradients = match gate {
             None => Bundle::from(gradient.clone()),
             Some(gate) => {
                 // Nothing reads the gradient of a gate that does not learn.
-                let of_gate = kept.map_or_else(|| gate.clone(), |z| sums(z, &curve, Some(gradient.clone())));
+                let of_gate = kept.map_or_else(|| gate.clone(), |z| sums(z.restore(), &curve, Some(gradient.clone())));
                 Bundle::from(of_gate).with(apply(gradient.clone(), &Activation::Identity.after(None), Some(gate), None))
             }
         };

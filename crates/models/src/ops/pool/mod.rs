@@ -14,10 +14,10 @@ pub(crate) const WINDOW: Window = Window { size: 3, stride: 2 };
 
 /// The maximum over each [`WINDOW`] of `x`, which has a norm and a ReLU pending.
 pub(crate) fn maximum(x: Maps, pass: Pass) -> Tensor<4> {
-    let norm = x.norm.filter(|norm| norm.rectifies).expect("max pooling reads a norm through a ReLU");
     let mut node = Node::new(pass);
-    let z = node.input(x.values);
-    node.output(max_pool(z.clone(), &norm), move |gradient| max_pool_gradient(z, &norm, gradient).into())
+    let (Maps { values: z, norm, .. }, kept) = x.kept_by(&mut node);
+    let norm = norm.filter(|norm| norm.rectifies).expect("max pooling reads a norm through a ReLU");
+    node.output(max_pool(z, &norm), move |gradient| max_pool_gradient(kept.restore(), &norm, gradient).into())
 }
 
 /// `[count, height, width, channels]` to `[count, channels]`. The gradient stays a view until the op before reads it,

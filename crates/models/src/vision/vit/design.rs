@@ -1,6 +1,9 @@
 //! The sizes that tell one vision transformer from another, and what checkpoints call its layers.
 
-#[derive(Clone, Debug, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+/// An occupancy model's `config.json` holds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Design {
     pub(crate) width: usize,
     pub(crate) depth: usize,
@@ -23,7 +26,8 @@ pub(crate) struct Design {
 }
 
 /// timm, or one of the models of transformers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Layout {
     Timm,
     Vit,

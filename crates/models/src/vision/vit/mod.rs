@@ -32,8 +32,8 @@ const ZERO: Init = Init::Constant(0.0);
 #[derive(Clone, Debug)]
 pub(crate) struct Network {
     design: Design,
-    /// The patches along a side of the image.
-    side: usize,
+    /// The patches down the image and across it.
+    sides: [usize; 2],
     /// Those before the patches, in order. Each is `[tokens, width]`.
     tokens: Vec<Param>,
     positions: Param,
@@ -55,21 +55,24 @@ struct Block {
 }
 
 impl Network {
-    pub(crate) fn new(params: &mut Params, design: &Design, image_size: usize) -> Self {
-        let (names, width, side) = (design.names(), design.width, image_size / design.patch);
-        let [class, positions, patches] = names.embeddings.map(|name| format!("{}{name}", names.prefix));
+    /// For images of `[height, width]`. Each parameter's name is `prefix` followed by its name in files.
+    pub(crate) fn new(params: &mut Params, prefix: &str, design: &Design, image_size: [usize; 2]) -> Self {
+        let (names, width, sides) = (design.names(), design.width, image_size.map(|side| side / design.patch));
+        let prefix = format!("{prefix}{}", names.prefix);
+        let [class, positions, patches] = names.embeddings.map(|name| format!("{prefix}{name}"));
+        let [distillation, registers] = ["dist_token", "reg_token"].map(|name| format!("{prefix}{name}"));
         let mut table = |name: String, rows| params.weight_stored_as(name, &[rows, width], &[1, rows, width], NORMAL);
-        let tokens = [(class, 1), ("dist_token".into(), design.distils.into()), ("reg_token".into(), design.registers)];
+        let tokens = [(class, 1), (distillation, design.distils.into()), (registers, design.registers)];
         let tokens = tokens.into_iter().filter(|&(_, rows)| rows > 0).map(|(name, rows)| table(name, rows)).collect();
-        let positions = table(positions, design.placed_prefix() + design.stored_side.unwrap_or(side).pow(2));
+        let positions = table(positions, design.placed_prefix() + design.stored_side.unwrap_or(sides[0]).pow(2));
         if design.layout == Layout::Dinov2 {
-            params.state("dinov2.embeddings.mask_token", &[1, width], ZERO);
+            params.state(format!("{prefix}embeddings.mask_token"), &[1, width], ZERO);
         }
         let conv = Conv::new(params, &patches, [3, width], Window { size: design.patch, stride: design.patch }, NORMAL);
         let patches = (conv, params.weight(format!("{patches}.bias"), &[width], ZERO));
-        let blocks = (0..design.depth).map(|index| Block::new(params, design, index)).collect();
-        let norm = LayerNorm::new(params, &format!("{}{}", names.prefix, names.norm), width, design.epsilon);
-        Self { design: design.clone(), side, tokens, positions, patches, blocks, norm }
+        let blocks = (0..design.depth).map(|index| Block::new(params, &prefix, design, index)).collect();
+        let norm = LayerNorm::new(params, &format!("{prefix}{}", names.norm), width, design.epsilon);
+        Self { design: design.clone(), sides, tokens, positions, patches, blocks, norm }
     }
 
     /// The weights of the blocks' linear layers.
@@ -83,8 +86,7 @@ impl Network {
 
     pub(crate) fn stages<'a>(&'a self, Input { images, drop_path, count, device, .. }: Input<'a>) -> Vec<Stage<'a>> {
         let mut stages = vec![Stage::new(move |_, pass| self.embed(images(), pass, device)).named("embeddings")];
-        let mask = Mask::new(&Packing::new(vec![(self.length(), 0); count]), 0, 0.0);
-        let attention = Attention { heads: self.design.heads, causal: false, bias: None, mask };
+        let attention = self.attention(count);
         for (index, (block, drop_path)) in self.blocks.iter().zip(drop_path.rising(self.blocks.len())).enumerate() {
             // After the last attention, only the tokens that a head reads are worth any work.
             let is_last = index + 1 == self.blocks.len() && self.design.layout != Layout::Dinov2;
@@ -96,9 +98,51 @@ impl Network {
         stages
     }
 
+    /// The stages that end in the patches' features after each of the blocks `taps`, which include the last. Each is
+    /// `[count, down, across, width]`.
+    pub(crate) fn map_stages<'a>(
+        &'a self,
+        images: impl Fn() -> Tensor<4> + 'a,
+        count: usize,
+        taps: &[usize],
+        device: &'a Device,
+    ) -> Vec<Stage<'a>> {
+        let mut stages = vec![Stage::new(move |_, pass| self.embed(images(), pass, device)).named("embeddings")];
+        let attention = self.attention(count);
+        for (index, block) in self.blocks.iter().enumerate() {
+            let (attention, follows_tap) = (attention.clone(), taps.iter().any(|tap| tap + 1 == index));
+            let forward = move |mut input: Bundle, pass| {
+                let x = input.pop::<4>();
+                let tapped: Bundle = follows_tap.then(|| x.clone()).into_iter().collect();
+                tapped.with(block.forward(x, attention.clone(), None, &DropPath::default(), pass))
+            };
+            stages.push(Stage::on_last(1, forward).named(format!("blocks.{index}")));
+        }
+        let taps = taps.len();
+        let maps = move |all: Bundle, pass| (0..taps).map(|tap| self.as_map(all.get(tap), pass)).collect::<Bundle>();
+        stages.push(Stage::new(maps).named("backbone"));
+        stages
+    }
+
+    fn as_map(&self, x: Tensor<4>, pass: Pass) -> Tensor<4> {
+        let ([count, length, _, width], [down, across]) = (x.dims(), self.sides);
+        let patches = (0..count).flat_map(|image| image * length + self.design.prefix()..(image + 1) * length);
+        let patches = Links::lookup(patches).forward(count * down * across, as_rows(x), pass);
+        self.norm.forward(patches, pass).reshape([count, down, across, width])
+    }
+
+    fn attention(&self, count: usize) -> Attention {
+        let mask = Mask::new(&Packing::new(vec![(self.length(), 0); count]), 0, 0.0);
+        Attention { heads: self.design.heads, causal: false, bias: None, mask }
+    }
+
+    fn patch_count(&self) -> usize {
+        self.sides[0] * self.sides[1]
+    }
+
     /// The tokens of one image.
     fn length(&self) -> usize {
-        self.design.prefix() + self.side.pow(2)
+        self.design.prefix() + self.patch_count()
     }
 
     /// `[length, width]`: what is added to each image's tokens, which start as zeros and patches.
@@ -109,13 +153,13 @@ impl Network {
             lookups.push((tokens.clone(), Links(links.collect())));
             first += tokens.shape()[0];
         }
-        lookups.push((self.positions.clone(), self.position_links(self.design.stored_side.unwrap_or(self.side))));
+        lookups.push((self.positions.clone(), self.position_links(self.design.stored_side.unwrap_or(self.sides[0]))));
         embed(lookups, self.length(), device, pass)
     }
 
     fn embed(&self, images: Tensor<4>, pass: Pass, device: &Device) -> Tensor<4> {
         let (count, width, (conv, bias)) = (images.dims()[0], self.design.width, &self.patches);
-        let patches = add_bias(conv.forward(images, pass), bias, pass).reshape([count, self.side.pow(2), 1, width]);
+        let patches = add_bias(conv.forward(images, pass), bias, pass).reshape([count, self.patch_count(), 1, width]);
         let tokens = Tensor::cat(vec![Tensor::zeros([count, self.design.prefix(), 1, width], device), patches], 1);
         tokens + self.table(pass, device).reshape([1, self.length(), 1, width])
     }
@@ -134,9 +178,9 @@ impl Network {
 }
 
 impl Block {
-    fn new(params: &mut Params, design: &Design, index: usize) -> Self {
+    fn new(params: &mut Params, prefix: &str, design: &Design, index: usize) -> Self {
         let (names, width) = (design.names(), design.width);
-        let name = |part: &str| format!("{}{}.{index}.{part}", names.prefix, names.blocks);
+        let name = |part: &str| format!("{prefix}{}.{index}.{part}", names.blocks);
         let norms = names.norms.map(|norm| LayerNorm::new(params, &name(norm), width, design.epsilon));
         let scales =
             names.scales.map(|scale| Some(params.weight(name(scale), &[width], Init::Constant(design.layer_scale?))));
@@ -180,7 +224,7 @@ impl Block {
         };
         let (queries, x) = query.branch(x, pass);
         let (keys, x) = key.branch(x, pass);
-        attention.forward([queries, keys, value.forward(x, pass)], pass)
+        attention.forward([queries, keys, value.last_branch(x, pass)], pass)
     }
 }
 

@@ -12,9 +12,10 @@ impl Network {
     pub(super) fn position_links(&self, side: usize) -> Links {
         let (placed, prefix) = (self.design.placed_prefix(), self.design.prefix());
         let mut links = Links::lookup(0..placed);
-        let taps: Vec<_> = (0..self.side).map(|place| taps(self.design.layout, place, side, self.side)).collect();
+        let along = |new: usize| (0..new).map(|place| taps(self.design.layout, place, side, new)).collect::<Vec<_>>();
+        let [rows, columns] = self.sides.map(along);
         for (patch, (down, across)) in
-            taps.iter().flat_map(|down| taps.iter().map(move |across| (down, across))).enumerate()
+            rows.iter().flat_map(|down| columns.iter().map(move |across| (down, across))).enumerate()
         {
             for (&(y, first), &(x, second)) in down.iter().flat_map(|y| across.iter().map(move |x| (y, x))) {
                 links.0.push(Link { to: prefix + patch, from: placed + y * side + x, weight: (first * second) as f32 });

@@ -3,9 +3,10 @@
 mod inputs;
 mod options;
 mod predict;
+mod prior;
 mod scores;
 
-use std::path::Path;
+use std::{path::Path, sync::OnceLock};
 
 use burn::tensor::Device;
 use lowburn_data::{
@@ -14,11 +15,12 @@ use lowburn_data::{
 };
 use lowburn_models::{
     Cost, Kernels, Params, Stage,
-    occupancy::{self, Camera, Config, Network},
-    resnet,
+    occupancy::{self, Camera, Config, Network, Prediction},
+    resnet, vision,
     weights::Source,
 };
 use options::Options;
+use prior::Prior;
 use scores::Tally;
 
 use super::{Census, Defaults, Job, Purpose, Recipe, Saving, Sheet, Wanted, savings};
@@ -31,6 +33,10 @@ pub(crate) struct OccupancyTask {
     image_size: [u32; 2],
     /// Whether the source is a whole occupancy model, and not only a backbone.
     starts_trained: bool,
+    /// The most that a training frame is turned, in radians. `None` leaves frames as they are.
+    augmentation: Option<f64>,
+    /// In training it is fitted at its first use. Otherwise it is the model's own.
+    prior: OnceLock<Option<Prior>>,
 }
 
 impl Recipe for OccupancyTask {
@@ -49,8 +55,8 @@ impl Recipe for OccupancyTask {
         ("gaussians", "6400"),
         ("width", "32"),
         ("blocks", "2"),
-        ("batch_size", "2"),
-        ("epochs", "4"),
+        ("batch_size", "1"),
+        ("epochs", "1"),
         ("lr", "0.003"),
         ("warmup", "3"),
     ];
@@ -59,7 +65,7 @@ impl Recipe for OccupancyTask {
     type Options = Options;
 
     fn generate(folder: &Path) -> Result<()> {
-        Ok(nuscenes::generate(folder, 30, 2, 0)?)
+        Ok(nuscenes::generate(folder, 100, 3, 0)?)
     }
 
     fn recognises(config: &serde_json::Value) -> bool {
@@ -71,23 +77,29 @@ impl Recipe for OccupancyTask {
         let trained = Config::open(&source)?;
         let starts_trained = trained.is_some();
         let (config, inputs) = if let Some(config) = trained {
-            let config = job.options.shape(config, true)?;
+            let config = job.options.shape(config, true, job.resumed.is_some())?;
             let inputs = inputs::open(job, purpose, Some(&config))?;
             (config, inputs)
         } else {
-            let (backbone, inputs) = (resnet::Config::open(&source)?, inputs::open(job, purpose, None)?);
-            let config = Config::new(&backbone, inputs.grid(), CLASS_NAMES.map(String::from).into());
-            (job.options.shape(config, false)?, inputs)
+            let (on_grid, inputs) = (fresh_model(&source)?, inputs::open(job, purpose, None)?);
+            (job.options.shape(on_grid(inputs.grid()), false, job.resumed.is_some())?, inputs)
         };
+        let prior = match purpose {
+            Purpose::Train => OnceLock::new(),
+            _ => Prior::open(&source, config.grid.voxels())?.into(),
+        };
+        // Revision 1 ties parameters to places, so its scene must not move.
+        let augments = config.revision > 1 && !job.options.no_augment;
+        let augmentation = augments.then(|| job.options.turn.unwrap_or(0.0).to_radians());
         let image_size = config.image_size.map(|side| side as u32);
         let mut model = Network::new(config);
         job.tune(|tuning| {
             if tuning.lora.is_some() {
-                return Err("--lora is for transformers, and this model is none; --freeze trains less of it".into());
+                return Err("--lora is for the image and text tasks; --freeze trains less of this model".into());
             }
             tuning.freeze.iter().try_for_each(|freeze| model.freeze(freeze)).map(|()| model.params().clone())
         })?;
-        Ok(Self { source, image_size, model, inputs, starts_trained })
+        Ok(Self { source, image_size, model, inputs, starts_trained, augmentation, prior })
     }
 
     fn check(job: &mut Job<Options>) -> Result<Census> {
@@ -123,40 +135,52 @@ impl OccupancyTask {
     ) -> Result<Option<Scores>> {
         let Some(set) = &self.inputs.validation else { return Ok(None) };
         let mut tally = Tally::new(set.label_source(), set.grid().voxels());
-        self.run(set, Some(Key::new(0).named("scoring")), inference, |frame, classes| {
-            each(frame, &classes)?;
-            tally.add(frame, classes);
+        self.run(set, Some(Key::new(0).named("scoring")), inference, |frame, prediction| {
+            each(frame, &prediction.classes)?;
+            tally.add(frame, prediction);
             Ok(())
         })?;
-        Ok(tally.pooled(inference.team)?.scores())
+        Ok(tally.pooled(inference.team)?.scores(self.prior()))
     }
 
-    /// Shows `each` this process's part of `set`: each frame with the class that the model gives each voxel.
+    fn prior(&self) -> Option<&Prior> {
+        self.prior.get_or_init(|| Some(Prior::fit(&self.inputs.main))).as_ref()
+    }
+
+    /// Shows `each` this process's part of `set`: each frame with what the model makes of it.
     fn run(
         &self,
         set: &Dataset,
         order: Option<Key>,
         inference: &Inference,
-        mut each: impl FnMut(&Frame, Vec<u8>) -> Result<()>,
+        mut each: impl FnMut(&Frame, Prediction) -> Result<()>,
     ) -> Result<()> {
         let own = inference.team.part(set.len());
         let frames = Box::new(set.stream_at(order, own.clone(), self.image_size, true, inference.allowance).map(Ok));
         inference.part_in_batches(frames, Some(own.len() as u64), set.len() as u64, |frames| {
-            let predictions = self.model.predict(frames.iter().map(cameras).collect(), inference.device);
-            frames.iter().zip(predictions).try_for_each(|(frame, classes)| each(frame, classes?))
+            let predictions = self.model.assess(frames.iter().map(as_input).collect(), inference.device);
+            frames.iter().zip(predictions).try_for_each(|(frame, prediction)| each(frame, prediction?))
         })
     }
 }
 
-fn cameras(frame: &Frame) -> occupancy::Frame<'_> {
-    let cameras =
-        frame.cameras.iter().map(|camera| Camera { pixels: &camera.pixels.data, projection: camera.grid_to_image });
-    occupancy::Frame::new(cameras.collect())
+/// What gives the default model on the backbone in `source`, once the grid is known.
+fn fresh_model(source: &Source) -> Result<Box<dyn Fn(occupancy::Grid) -> Config>> {
+    let classes = || CLASS_NAMES.map(String::from).into();
+    let transformer = vision::Config::open(source).ok().filter(|model| model.family() == vision::Family::Transformer);
+    if let Some(backbone) = transformer {
+        return Ok(Box::new(move |grid| Config::on_transformer(&backbone, grid, classes()).expect("it is one")));
+    }
+    let backbone = resnet::Config::open(source)?;
+    Ok(Box::new(move |grid| Config::new(&backbone, grid, classes())))
 }
 
-fn labelled(frame: &Frame) -> occupancy::Frame<'_> {
-    let labels = frame.labels.as_ref().expect("training data has labels");
-    cameras(frame).labelled(&labels.classes, &labels.mask, &frame.points)
+/// `frame` as the model takes it, with its labels if it has any.
+fn as_input(frame: &Frame) -> occupancy::Frame<'_> {
+    let cameras =
+        frame.cameras.iter().map(|camera| Camera { pixels: &camera.pixels.data, projection: camera.grid_to_image });
+    let input = occupancy::Frame::new(cameras.collect());
+    frame.labels.iter().fold(input, |input, labels| input.labelled(&labels.classes, &labels.mask, &frame.points))
 }
 
 impl Task for OccupancyTask {
@@ -190,15 +214,17 @@ impl Task for OccupancyTask {
 
     fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Frame> {
         let positions = portion.positions(start);
-        Box::new(self.inputs.main.stream_at(Some(order), positions, self.image_size, true, allowance).map(Ok))
+        let frames = self.inputs.main.stream_at(Some(order), positions, self.image_size, true, allowance);
+        let augment = move |frame: Frame| {
+            let key = order.named("augment").named(&frame.token);
+            self.augmentation.into_iter().fold(frame, |frame, most_turn| frame.augmented(key, most_turn))
+        };
+        Box::new(frames.map(move |frame| Ok(frame.map(augment))))
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Frame>) -> Vec<Stage<'a>> {
-        self.model.stages(
-            batch.samples.iter().map(labelled).collect(),
-            [batch.totals[0], batch.totals[1]],
-            batch.device,
-        )
+        let frames = batch.samples.iter().map(as_input).collect();
+        self.model.stages(frames, [batch.totals[0], batch.totals[1]], batch.device)
     }
 
     fn costs(&self, sizes: &[usize], kernels: Kernels) -> Vec<Cost> {
@@ -210,7 +236,7 @@ impl Task for OccupancyTask {
     }
 
     fn weights(&self, frame: &Frame) -> Vec<f64> {
-        self.model.weights(&labelled(frame)).into()
+        self.model.weights(&as_input(frame)).into()
     }
 
     fn skipped(&self) -> Box<dyn Iterator<Item = Skipped> + '_> {
@@ -218,6 +244,8 @@ impl Task for OccupancyTask {
     }
 
     fn record(&self, folder: &Path) -> Result<()> {
+        // Before any stream takes the room for loading a frame.
+        self.prior();
         self.inputs.views().record(folder)
     }
 
@@ -238,6 +266,7 @@ impl Task for OccupancyTask {
     }
 
     fn export(&self, folder: &Path) -> Result<()> {
-        Ok(self.model.save(folder)?)
+        self.model.save(folder)?;
+        self.prior().map_or(Ok(()), |prior| prior.save(folder))
     }
 }

@@ -51,13 +51,31 @@ pub(crate) struct Options {
     /// The least and the greatest standard deviation of a Gaussian, in metres [default: by their number; 0.08,1.8]
     #[arg(long, value_name = "MIN,MAX")]
     scales: Option<Pair<f32, ','>>,
+    /// Also turn each training scene by up to this angle either way; it helps a little where scenes are few [default: 0]
+    #[arg(long, value_name = "DEGREES", value_parser = angle)]
+    pub(super) turn: Option<f64>,
+    /// Train on the frames as they are: no mirroring, turning or tinting
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) no_augment: bool,
+    /// The model's design; 1 is that of release 0.1, which memorises its streets [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=2))]
+    revision: Option<u32>,
+    /// That of a transformer's backbone.
+    #[arg(skip)]
+    #[serde(skip)]
+    patch: Option<usize>,
 }
 
 impl Options {
     /// Lower values of the flags that [`Options::shape`] has filled in.
     pub(super) fn savings(&self) -> Vec<Saving> {
         let [width, height] = self.image_size.map(|size| size.0).unwrap_or_default();
-        let sizes = [3, 2].map(|quarters| format!("{}x{}", width * quarters / 4, height * quarters / 4));
+        let sizes = [3, 2].map(|quarters| {
+            let [width, height] =
+                [width, height].map(|side| (side * quarters / 4).next_multiple_of(self.patch.unwrap_or(1)));
+            format!("{width}x{height}")
+        });
         let gaussians = self.gaussians.unwrap_or_default();
         vec![
             Saving::new("image_size", sizes, "the model sees less detail"),
@@ -66,7 +84,9 @@ impl Options {
     }
 
     /// Applies the flags to `config`, which is that of a model with weights if `trained`, and fills in the others.
-    pub(super) fn shape(&mut self, mut config: Config, trained: bool) -> Result<Config> {
+    pub(super) fn shape(&mut self, mut config: Config, trained: bool, is_resumed: bool) -> Result<Config> {
+        self.settle_revision(&mut config, trained, is_resumed)?;
+        self.patch = config.patch();
         if let Some(gaussians) = self.gaussians.filter(|_| !trained) {
             config = config.with_gaussians(gaussians as usize);
         }
@@ -77,6 +97,12 @@ impl Options {
             ("blocks", &mut self.blocks, &mut config.blocks),
         ];
         for (flag, given, own) in sizes {
+            if flag == "resnet-groups" && self.patch.is_some() {
+                given.map_or(Ok(()), |_| {
+                    Err(Error::Usage("the backbone is no ResNet; leave out --resnet-groups".into()))
+                })?;
+                continue;
+            }
             let given = *given.get_or_insert(*own as u32) as usize;
             if trained && given != *own {
                 return Err(Error::Usage(format!(
@@ -94,6 +120,16 @@ impl Options {
             note(format!("The model has {} Gaussians, which fill its lattice", config.gaussian_count()));
         }
         Ok(config)
+    }
+
+    /// A run of release 0.1 names no revision, and must not gain a setting when it is resumed.
+    fn settle_revision(&mut self, config: &mut Config, trained: bool, is_resumed: bool) -> Result<()> {
+        let own = config.revision;
+        config.revision = if is_resumed { self.revision.unwrap_or(1) } else { *self.revision.get_or_insert(own) };
+        if trained && config.revision != own {
+            return Err(Error::Usage(format!("the model's weights are for revision {own}; leave out --revision")));
+        }
+        Ok(())
     }
 }
 
@@ -119,6 +155,11 @@ impl<T: fmt::Display, const BETWEEN: char> Serialize for Pair<T, BETWEEN> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&format_args!("{}{BETWEEN}{}", self.0[0], self.0[1]))
     }
+}
+
+fn angle(text: &str) -> Result<f64, String> {
+    let degrees = text.parse().ok().filter(|degrees| (0.0..=180.0).contains(degrees));
+    degrees.ok_or_else(|| "it must be from 0 to 180 degrees, such as 22.5".into())
 }
 
 fn voxel_size(text: &str) -> Result<f64, String> {

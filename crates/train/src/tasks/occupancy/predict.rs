@@ -6,6 +6,7 @@ use lowburn_data::{
     Draft, Error as FileError,
     nuscenes::{self, CLASS_NAMES},
 };
+use lowburn_models::occupancy::Prediction;
 
 use super::OccupancyTask;
 use crate::{
@@ -26,7 +27,7 @@ fn files(task: &OccupancyTask, inference: &Inference, folder: &Path) -> Result<u
     }
     fs::create_dir_all(folder).map_err(FileError::io(folder))?;
     let mut count = 0;
-    task.run(&task.inputs.main, None, inference, |frame, classes| {
+    task.run(&task.inputs.main, None, inference, |frame, Prediction { classes, .. }| {
         let path = |extension: &str| folder.join(format!("{}.{extension}", frame.file_stem()));
         nuscenes::write_npz(&path("npz"), &frame.grid, &classes)?;
         nuscenes::write_ply(&path("ply"), &frame.grid, &classes)?;
@@ -41,7 +42,7 @@ fn counts(task: &OccupancyTask, inference: &Inference, destination: &Destination
     let mut file = destination.open()?;
     file.row(["scene", "frame", "token"].iter().chain(&CLASS_NAMES))?;
     let mut count = 0;
-    task.run(&task.inputs.main, None, inference, |frame, classes| {
+    task.run(&task.inputs.main, None, inference, |frame, Prediction { classes, .. }| {
         let mut voxels = [0u64; CLASS_NAMES.len()];
         classes.iter().for_each(|&class| voxels[usize::from(class)] += 1);
         let names = [frame.scene.clone(), frame.number.to_string(), frame.token.clone()];

@@ -9,7 +9,7 @@ use lowburn_data::{
 
 use super::{
     NOISE, Options, TextTask, passes, roster,
-    set::{Form, Set},
+    set::{Form, Loss, Set},
 };
 use crate::{
     Error, Result,
@@ -48,7 +48,10 @@ impl Inputs {
         match purpose {
             Purpose::Train => Self::for_training(job),
             Purpose::Evaluate => {
-                let all = benchmark(&job.data, &job.options.benchmark())?;
+                let all = match job.options.loss {
+                    Some(Loss::Crops) => sound(|| Form::Prose.open(&job.data, &job.options.corpus()))?,
+                    _ => benchmark(&job.data, &job.options.benchmark())?,
+                };
                 Ok(Self { bytes: all.corpus().memory(), validation: Some(all), apart: true, ..Self::default() })
             }
             Purpose::Predict => Self::for_prediction(job),
@@ -98,7 +101,7 @@ impl Inputs {
             (training, (!held_out.is_empty()).then(|| form.of(held_out)))
         };
         let scored = match &validation {
-            Some(set) if set.form() != form => format!("{} {}", set.corpus().len(), set.form().unit()),
+            Some(set) if set.form().unit() != form.unit() => format!("{} {}", set.corpus().len(), set.form().unit()),
             _ => validation.as_ref().map_or(0, rows).to_string(),
         };
         note(format!("{} {} to train on and {scored} to validate on", training.len(), form.unit()));
@@ -200,7 +203,7 @@ fn training_form(job: &Job<Options>) -> Result<Form> {
 }
 
 fn corpus(job: &Job<Options>, form: Form) -> Result<Corpus> {
-    let options = if form == Form::Text { job.options.corpus() } else { job.options.benchmark() };
+    let options = if matches!(form, Form::Text | Form::Prose) { job.options.corpus() } else { job.options.benchmark() };
     Ok(sound(|| form.open(&job.data, &options))?.corpus().clone())
 }
 
@@ -215,6 +218,9 @@ fn validation(job: &Job<Options>, training: Form) -> Result<Set> {
         Ok(_) => benchmark(&job.val, &options).or_else(|_| benchmark(&job.val, &plain)),
         Err(_) => benchmark(&job.val, &options),
     }?;
+    if set.form() == Form::Text && training == Form::Prose {
+        return sound(|| training.open(&job.val, &job.options.corpus()));
+    }
     if set.form() == Form::Text && training != Form::Text {
         let remedy = "give --val pairs or sentences with labels";
         return Err(Error::Usage(format!(

@@ -147,7 +147,8 @@ impl Recipe for TextTask {
             fit::warn_if_poor(encoder.tokenizer(), set.corpus(), &job.model)?;
             if is_tuned && tsdae.as_ref().is_some_and(|tsdae| matches!(tsdae.is_trained_in(&source), Ok(false))) {
                 note(
-                    "warning: TSDAE usually makes a model worse that is already tuned; --loss contrastive or cosent suits it",
+                    "warning: TSDAE usually makes a model worse that is already tuned; --loss crops suits it on prose, and \
+                     --loss contrastive or cosent on pairs",
                 );
             }
         } else if let Some(tsdae) = &tsdae

@@ -12,8 +12,8 @@ use crate::{
 
 #[derive(clap::Args, Serialize)]
 pub(crate) struct Options {
-    /// tsdae for plain sentences, contrastive for pairs, triplets or labels, cosent for scored pairs [default: tsdae]
-    #[arg(long, value_parser = one_of::<Loss>(&["tsdae", "contrastive", "cosent"]), ignore_case = true)]
+    /// tsdae for plain sentences, crops for prose and a tuned model, contrastive for pairs, triplets or labels, cosent for scored pairs [default: tsdae]
+    #[arg(long, value_parser = one_of::<Loss>(&["tsdae", "contrastive", "cosent", "crops"]), ignore_case = true)]
     pub(super) loss: Option<Loss>,
     /// Cut sentences to this many tokens [default: 128 in training, else the model's own limit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..))]

@@ -1,4 +1,4 @@
-//! Training on texts that belong together: `--loss contrastive` and `--loss cosent`.
+//! Training on texts that belong together: `--loss contrastive`, `--loss cosent` and `--loss crops`.
 
 use std::str::FromStr;
 
@@ -59,11 +59,13 @@ impl PairFlags {
     /// `None` for TSDAE.
     pub(super) fn contrast(&self, loss: Loss, dimension: usize) -> Result<Option<Contrast>> {
         let mut contrast = match loss {
-            Loss::Contrastive => Contrast::new(PairLoss::Ranking),
+            Loss::Contrastive | Loss::Crops => Contrast::new(PairLoss::Ranking),
             Loss::Cosent => Contrast::new(PairLoss::Cosent),
             Loss::Tsdae if self.scale.is_none() && self.matryoshka.is_none() => return Ok(None),
             Loss::Tsdae => {
-                return Err(Error::Usage("--scale and --matryoshka need --loss contrastive or cosent".into()));
+                return Err(Error::Usage(
+                    "--scale and --matryoshka need --loss contrastive or cosent, or crops".into(),
+                ));
             }
         };
         if let Some(scale) = self.scale {

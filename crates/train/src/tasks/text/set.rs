@@ -1,4 +1,4 @@
-//! The four forms that the text task's data comes in, and which of them each loss trains on.
+//! The forms that the text task's data comes in, and which of them each loss trains on.
 
 use std::path::PathBuf;
 
@@ -18,6 +18,7 @@ pub(super) enum Loss {
     Tsdae,
     Contrastive,
     Cosent,
+    Crops,
 }
 
 /// What the rows of a corpus are.
@@ -27,6 +28,8 @@ pub(super) enum Form {
     Labelled,
     Scored,
     Matches,
+    /// Prose, which becomes [`Form::Matches`] as it is read.
+    Prose,
 }
 
 /// Rows to train on or to score.
@@ -44,6 +47,7 @@ impl Form {
         Ok(match loss {
             Loss::Tsdae => Self::Text,
             Loss::Cosent => Self::Scored,
+            Loss::Crops => Self::Prose,
             Loss::Contrastive if Rows::peek(paths, options)?.is_some() => Self::Matches,
             Loss::Contrastive => Self::Labelled,
         })
@@ -56,11 +60,16 @@ impl Form {
                 Corpus::open(paths, options).map_err(|failure| offer_pairs(failure, paths, options))?,
             ));
         }
+        if self == Self::Prose {
+            return Ok(Set::Matches(
+                Rows::of_prose(paths, options).map_err(|failure| offer_pairs(failure, paths, options))?,
+            ));
+        }
         let matches = if self == Self::Matches { Rows::open(paths, options)? } else { None };
         let found = matches.map_or_else(|| Set::open(paths, options), |rows| Ok(Set::Matches(rows)))?;
         let (holds, flag) = match found.form() {
             form if form == self => return Ok(found),
-            Self::Text => ("single sentences", "--loss tsdae"),
+            Self::Text | Self::Prose => ("single sentences", "--loss tsdae, or --loss crops if they are prose"),
             Self::Labelled => ("sentences with labels", "--loss contrastive"),
             Self::Scored => ("scored pairs", "--loss cosent"),
             Self::Matches => ("pairs without a score", "--loss contrastive"),
@@ -75,7 +84,7 @@ impl Form {
             Self::Text => Set::Text(corpus),
             Self::Labelled => Set::Labelled(corpus.into()),
             Self::Scored => Set::Pairs(corpus.into()),
-            Self::Matches => Set::Matches(corpus.into()),
+            Self::Matches | Self::Prose => Set::Matches(corpus.into()),
         }
     }
 
@@ -85,7 +94,7 @@ impl Form {
             Self::Text => "sentences",
             Self::Labelled => "labelled sentences",
             Self::Scored => "scored pairs",
-            Self::Matches => "pairs",
+            Self::Matches | Self::Prose => "pairs",
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use lowburn_train::{
     burn::tensor::{Device, Tensor},
-    models::{Bundle, Cost, Hardware, Kernels, Stage, Tracer, bert, occupancy, resnet, vision, weights::Source},
+    models::{
+        Bundle, Cost, Hardware, Kernels, Precision, Stage, Tracer, bert, occupancy, resnet, vision, weights::Source,
+    },
 };
 
 use super::counting;
@@ -12,6 +14,10 @@ const SMALL_CHANGE: i64 = 1 << 20;
 
 /// The bytes in use, and the most since the last look.
 type Look<'a> = &'a dyn Fn() -> [i64; 2];
+
+fn released(cost: &Cost) -> i64 {
+    cost.traced.as_ref().unwrap().released as i64
+}
 
 /// Records all `stages` and runs their tapes.
 fn assert_within(stages: &[Stage], costs: &[Cost], device: &Device, look: Look, slack: i64) {
@@ -24,13 +30,13 @@ fn assert_within(stages: &[Stage], costs: &[Cost], device: &Device, look: Look, 
             if tapes.len() + 1 == stages.len() { stage.record_loss(bundle) } else { stage.record(bundle) };
         let (before, [now, most]) = (held[tapes.len()], look());
         let kept = before + (cost.output + cost.saved) as i64;
-        assert!(now - start <= kept + slack, "{} keeps {}, not {kept}", cost.name, now - start);
+        assert!(now - start <= kept - released(cost) + slack, "{} keeps {}, not {kept}", cost.name, now - start);
         assert!(most - start <= kept + cost.forward as i64 + slack, "{cost:?} rises by {}", most - start - before);
         held.push(now - start);
         tapes.push(tape);
         bundle = output;
     }
-    let stated: u64 = costs.iter().map(|cost| cost.output + cost.saved).sum();
+    let stated: i64 = costs.iter().map(|cost| (cost.output + cost.saved) as i64 - released(cost)).sum();
     assert!(held[stages.len()] > 8 * slack, "the case is too small to show anything");
     assert!(stated as f64 <= 1.5 * held[stages.len()] as f64, "{stated} are stated for {held:?}");
 
@@ -39,7 +45,8 @@ fn assert_within(stages: &[Stage], costs: &[Cost], device: &Device, look: Look, 
     for (place, (tape, cost)) in tapes.into_iter().zip(costs).enumerate().rev() {
         look();
         gradient = tape.backward(gradient);
-        let (allowed, [_, most]) = (held[place] + (cost.output + cost.saved + cost.backward) as i64, look());
+        let (allowed, [_, most]) =
+            (held[place] - released(cost) + (cost.output + cost.saved + cost.backward) as i64, look());
         assert!(most - start <= allowed + slack, "{cost:?} rises by {} going back", most - start - held[place]);
     }
 }
@@ -120,6 +127,12 @@ fn no_stage_takes_more_than_its_cost() {
         }
         tsdae([400, 7, 250, 130], cpu, look);
         occupancy(cpu, look);
+        Precision::Bf16.during(|| {
+            for name in ["resnet50", "vit_tiny_patch16_224", "efficientnet_b0"] {
+                classifier(name, false, 112, cpu, look);
+            }
+            tsdae([400, 7, 250, 130], cpu, look);
+        });
     });
 }
 

@@ -37,7 +37,7 @@ impl Case for Streets {
 
     fn prepare(here: &Sandbox) -> String {
         generate(&here.path("streets"), 4, 1, 1).unwrap();
-        format!("--data streets {TINY}")
+        format!("--data streets {TINY} --turn 20")
     }
 
     fn spoil(here: &Sandbox) -> (u64, String) {
@@ -51,3 +51,27 @@ impl Case for Streets {
 promises!(Streets);
 #[cfg(feature = "wgpu")]
 crate::gpu::checks!(Streets);
+
+/// A transformer as the backbone, of which the later blocks train.
+mod transformer {
+    use super::*;
+
+    struct Patches;
+
+    impl Case for Patches {
+        const TASK: &str = Streets::TASK;
+        const SAMPLES: u64 = Streets::SAMPLES;
+        const BATCH: u64 = Streets::BATCH;
+
+        fn prepare(here: &Sandbox) -> String {
+            let flags = Streets::prepare(here).replace("--resnet-groups 2", "");
+            flags + " --model scratch:vit_tiny_patch16_224 --image-size 64x32 --freeze blocks.6"
+        }
+
+        fn spoil(here: &Sandbox) -> (u64, String) {
+            Streets::spoil(here)
+        }
+    }
+
+    promises!(Patches: the_budget_never_changes_the_result);
+}

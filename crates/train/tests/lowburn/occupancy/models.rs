@@ -3,7 +3,10 @@
 use std::fs;
 
 use super::{TINY, with_streets};
-use crate::harness::{Sandbox, fixture, quoted};
+use crate::{
+    harness::{Sandbox, fixture, quoted},
+    image::agreement::{Reference, write_model},
+};
 
 #[test]
 fn the_built_in_example_learns_from_its_cameras() {
@@ -11,8 +14,9 @@ fn the_built_in_example_learns_from_its_cameras() {
     here.run("train occupancy --out run").ok();
     let (losses, scores) = (here.curve("run", "loss"), here.json("run/summary.json")["eval"].clone());
     assert!(losses[losses.len() - 1] < 0.5 * losses[0], "{losses:?}");
-    let [own, swapped] = ["iou", "swapped_iou"].map(|name| scores[name].as_f64().unwrap());
-    assert!(own > 0.4 && own > swapped + 0.03, "{scores}");
+    let [own, blind, prior, swapped] =
+        ["iou", "blind_iou", "prior_iou", "swapped_iou"].map(|name| scores[name].as_f64().unwrap());
+    assert!(own > blind && blind > prior && own > swapped + 0.1, "{scores}");
 }
 
 #[test]
@@ -57,6 +61,39 @@ fn a_classifier_serves_as_the_backbone() {
     assert!(shared.len() == 50 && shared.iter().all(|(name, values)| theirs[*name] == **values), "{}", shared.len());
 }
 
+#[test]
+fn a_transformer_serves_as_the_backbone_at_any_multiple_of_its_patches() {
+    let here = with_streets(2, 1);
+    let small = "--data streets --model model --voxel-size 1.6 --gaussians 400 --width 16 --blocks 2 --max-steps 2";
+    for name in ["transformers-dinov2", "deit"] {
+        _ = fs::remove_dir_all(here.path("model"));
+        let theirs = write_model(&here, &Reference::of(name));
+        here.run(&format!("train occupancy {small} --image-size 50x24")).exits(2).says("multiples of 8, such as 48x24");
+        here.run(&format!("train occupancy {small} --image-size 48x24 --freeze backbone --out {name}")).ok();
+        let ours = here.tensors(&format!("{name}/model/model.safetensors"));
+        let shared: Vec<_> =
+            ours.iter().filter_map(|(name, values)| Some((name.strip_prefix("transformer.")?, values))).collect();
+        assert!(shared.len() > 25 && shared.iter().all(|(name, values)| theirs[*name] == **values), "{}", shared.len());
+        here.run(&format!("eval {name} --data streets --image-size 64x32")).ok();
+    }
+}
+
+/// Such a run is one of revision 1 whose `config.toml` does not say so.
+#[test]
+fn a_run_of_release_0_1_resumes_with_its_own_design_and_no_augmentation() {
+    let here = with_streets(1, 2);
+    let job =
+        format!("train occupancy --data streets {TINY} --revision 1 --no-eval --schedule constant --batch-size 1");
+    here.run(&format!("{job} --max-steps 3 --no-augment --out whole")).ok();
+    here.run(&format!("{job} --max-steps 1 --out old")).ok();
+    let mut config = here.text("old/config.toml").parse::<toml::Table>().unwrap();
+    config.remove("revision").unwrap();
+    here.write("old/config.toml", config.to_string());
+    here.run("train occupancy --resume --max-steps 3 --out old").ok();
+    assert_eq!(here.curve("old", "loss"), here.curve("whole", "loss"));
+    assert!(here.checkpoint("old", 3, "weights").contains_key("gaussians.features"));
+}
+
 /// The fixture is the `model` folder of the run that `fixtures/occupancy-v1/README.md` gives.
 #[test]
 fn a_model_of_format_version_1_scores_what_it_did_and_a_damaged_one_is_explained() {
@@ -70,6 +107,7 @@ fn a_model_of_format_version_1_scores_what_it_did_and_a_damaged_one_is_explained
     let config = here.json("model/config.json");
     for (key, value, words) in [
         ("format_version", 2, "format version 2"),
+        ("revision", 3, "revision is 3"),
         ("width", 0, "width is 0"),
         ("gaussians", 1 << 30, "gaussians is"),
         ("gaussians", 16, "has shape"),

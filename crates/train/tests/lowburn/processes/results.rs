@@ -93,7 +93,7 @@ fn mixup_pairs_across_the_processes_and_each_loads_the_frozen_weights() {
     let job = Job::of::<Live>();
     write_model(&job.here, &Reference::of("vit"));
     let flags =
-        "--model model --lora 2 --freeze 1 --mixup 1 --drop-path 0.5 --ema 0.5 --multi-label --val-fraction 0.2";
+        "--model model --lora 2 --freeze 1 --mixup 1 --drop-path 0.1 --ema 0.5 --multi-label --val-fraction 0.2";
     it_is_as_in_one_process(&job, flags, 2);
 }
 

@@ -30,14 +30,18 @@ fn the_first_gradient_is_the_cpus<C: Case>(settings: &str, flags: &str) {
     let memory = &job.summary("card")["memory"];
     let [peak, planned] = ["peak_bytes", "planned_bytes"].map(|key| number(&memory[key]));
     assert!(counts(&outcome, "end", "held_mib")[0] * MIB <= peak && peak <= planned, "{memory}");
-    its_kernels_load_on_the_other_cards(&outcome);
+    let kernels = compiled(&outcome);
+    assert!(kernels.len() > 20, "only {} kernels were compiled", kernels.len());
+    they_load_on_the_other_cards(&kernels);
 }
 
-fn its_kernels_load_on_the_other_cards(traced: &Outcome) {
-    let kernels: Vec<_> = traced.stderr.lines().filter_map(|line| line.strip_prefix("mock: compile ")).collect();
-    assert!(kernels.len() > 20, "only {} kernels were compiled", kernels.len());
+fn compiled(traced: &Outcome) -> Vec<&str> {
+    traced.stderr.lines().filter_map(|line| line.strip_prefix("mock: compile ")).collect()
+}
+
+fn they_load_on_the_other_cards(kernels: &[&str]) {
     for card in ["rtx3060", "a6000", "h100"] {
-        let output = command(card).arg("python3").arg(script("recompile.py")).args(&kernels).output().unwrap();
+        let output = command(card).arg("python3").arg(script("recompile.py")).args(kernels).output().unwrap();
         Outcome::new(card, output).ok().says("end faults=0");
     }
 }
@@ -75,5 +79,29 @@ fn products_are_fp32_unless_tf32_is_asked_for() {
     for (card, reason) in [("gtx1650 MOCK_CUBLAS=1", "has no TF32"), ("a6000 MOCK_CUBLAS=0", "through cuBLAS")] {
         let plan = super::run(&job.here, card, &format!("plan {} --precision tf32 --device cuda", job.flags)).ok();
         assert!(plan.stdout.contains("--precision has no effect") && plan.stdout.contains(reason), "{}", plan.stdout);
+    }
+}
+
+#[test]
+#[ignore = "needs the CUDA stand-in"]
+fn sixteen_bits_use_tensor_cores_only_where_the_card_has_them() {
+    let job = Job::of::<Tsdae>();
+    let line = |more| job.train(&format!("{SGD} --max-steps 1 --no-eval --batch-size 2 {} {more}", tiny_bert("bert")));
+    job.here.run(&line("--out exact")).ok();
+    let error = |run: &str| {
+        relative_error(&job.here.checkpoint(run, 1, "optimizer"), &job.here.checkpoint("exact", 1, "optimizer"))
+    };
+    let loss = |run: &str| job.here.curve(run, "loss")[0];
+    for (flag, bounds) in [("--precision bf16", 5e-4..5e-2), ("--precision fp16", 5e-5..5e-3)] {
+        let (fast, plain) = (format!("a6000{}", &flag[12..]), format!("gtx1650{}", &flag[12..]));
+        // The stand-in faults if this card is sent down the path of tensor cores.
+        let outcome = train(&job.here, "gtx1650 MOCK_CUBLAS=1 MOCK_TRACE=1", &line(flag), &plain).ok();
+        let outcome = outcome.says("no time, since this card has no tensor cores");
+        assert!(compiled(&outcome).len() >= 2, "a kernel narrows, and one widens");
+        they_load_on_the_other_cards(&compiled(&outcome));
+        assert!(!train(&job.here, "a6000", &line(flag), &fast).ok().stderr.contains("no time"));
+        let errors = [error(&fast), error(&plain)];
+        assert!(errors.iter().all(|error| bounds.contains(error)) && errors[1] < errors[0], "{flag}: {errors:?}");
+        assert!((loss(&plain) / loss("exact") - 1.0).abs() < 1e-6, "only what is kept is rounded");
     }
 }

@@ -179,3 +179,53 @@ mod cosent {
 
     case!(Scored, "sentence1,sentence2,score", |n| format!(",{}", n * 3 % 5), "--loss cosent");
 }
+
+mod crops {
+    use super::*;
+
+    /// Each document is a cell of four sentences, and gives one pair.
+    fn documents(count: usize) -> String {
+        let sentence = |document: usize, number: usize| {
+            format!("Tale {document} goes on{} to its part {number}.", " and on".repeat(7 + document % 3 * number))
+        };
+        let row = |document| (0..4).map(|number| sentence(document, number)).collect::<Vec<_>>().join(" ") + "\n";
+        "text\n".to_owned() + &(0..count).map(row).collect::<String>()
+    }
+
+    struct Prose;
+
+    impl Case for Prose {
+        const TASK: &str = "text";
+        const SAMPLES: u64 = 14;
+        const BATCH: u64 = 8;
+
+        fn prepare(here: &Sandbox) -> String {
+            here.write("tales.csv", documents(14));
+            format!(
+                "--data tales.csv {TINY} --pooling mean --max-tokens 50 --lr 1e-3 --loss crops --split prose --freeze 1"
+            )
+        }
+
+        fn spoil(here: &Sandbox) -> (u64, String) {
+            here.write("tales.csv", here.text("tales.csv") + "This one stands alone.\n");
+            (Self::SAMPLES, "tales.csv".into())
+        }
+    }
+
+    promises!(Prose);
+
+    #[test]
+    fn prose_is_scored_by_finding_the_passage_that_follows() {
+        let here = Sandbox::new();
+        here.write("tales.csv", documents(40));
+        here.write("other.csv", documents(9));
+        let job = format!("train text --data tales.csv {TINY} --loss crops --split prose --max-steps 2");
+        here.run(&format!("{job} --val other.csv --out run")).ok().says("40 pairs to train on and 9 to validate on");
+        let scores = here.run("eval run --data other.csv --loss crops --split prose --json").ok().json();
+        assert_eq!(scores, here.json("run/summary.json")["eval"]);
+        assert_eq!([&scores["queries"], &scores["passages"]], [9, 9]);
+
+        here.write("lines.csv", "text\nThe captain mends the net.\nThe teacher reads a letter.\n");
+        here.run(&job.replace("tales.csv", "lines.csv")).exits(1).says("one sentence alone makes no pair");
+    }
+}

@@ -14,16 +14,25 @@ use cubecl_runtime::runtime::Runtime;
 use cudarc::driver::sys::{self, CUdeviceptr, CUstream};
 
 use super::libraries::{self, CUBLAS};
-use crate::device::{
-    Precision,
-    cuda::card::{Card, describe},
-    gpu::{Factor, MIB, Product},
+use crate::{
+    device::{
+        Precision,
+        cuda::card::{Card, describe},
+        gpu::{Factor, MIB, Product},
+    },
+    ops::short::Short,
 };
 
 /// An allowance for the kernels that it loads, and for its own small buffers.
 pub(super) const CODE: u64 = 64 * MIB;
 const DEFAULT_MATH: c_int = 0;
 const TF32_MATH: c_int = 3;
+/// `CUDA_R_32F`.
+const FLOATS: c_int = 0;
+/// `CUBLAS_COMPUTE_32F_FAST_16F` and `_16BF`: tensor cores round fp32 factors to 16 bits, and sum in fp32.
+const FAST_FP16: c_int = 74;
+const FAST_BF16: c_int = 75;
+const ANY_ALGORITHM: c_int = -1;
 
 type Context = *mut c_void;
 /// `cublasSgemm`: whether to transpose each factor, m, n, k, alpha, each factor and its pitch, beta, the result and its
@@ -45,10 +54,34 @@ type Sgemm = unsafe extern "C" fn(
     c_int,
 ) -> c_int;
 
+/// `cublasGemmEx`: the same with a type after each matrix, and then the arithmetic and the algorithm.
+type GemmEx = unsafe extern "C" fn(
+    Context,
+    c_int,
+    c_int,
+    c_int,
+    c_int,
+    c_int,
+    *const f32,
+    CUdeviceptr,
+    c_int,
+    c_int,
+    CUdeviceptr,
+    c_int,
+    c_int,
+    *const f32,
+    CUdeviceptr,
+    c_int,
+    c_int,
+    c_int,
+    c_int,
+) -> c_int;
+
 pub(super) struct Cublas {
     path: PathBuf,
     context: Context,
     sgemm: Sgemm,
+    gemm_ex: GemmEx,
     set_math: unsafe extern "C" fn(Context, c_int) -> c_int,
 }
 
@@ -100,11 +133,12 @@ impl Cublas {
             let set_workspace: unsafe extern "C" fn(Context, CUdeviceptr, usize) -> c_int =
                 library.function("cublasSetWorkspace_v2")?;
             let (sgemm, set_math) = (library.function("cublasSgemm_v2")?, library.function("cublasSetMathMode")?);
+            let gemm_ex = library.function("cublasGemmEx")?;
             succeeded(create(&raw mut context))?;
             // In this order, since setting the stream resets the workspace.
             succeeded(set_stream(context, stream))?;
             succeeded(set_workspace(context, workspace.start, (workspace.end - workspace.start) as usize))?;
-            Ok(Self { path: path.to_owned(), context, sgemm, set_math })
+            Ok(Self { path: path.to_owned(), context, sgemm, gemm_ex, set_math })
         }
     }
 
@@ -113,7 +147,7 @@ impl Cublas {
         let handle = client.create_from_slice(bytemuck::cast_slice(&[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]));
         let factors = [false, true].map(|transposed| Factor { handle: handle.clone(), transposed, pitch: 3 });
         let out = client.empty(size_of::<[f32; 4]>());
-        self.multiply(client, Product { sizes: [2, 3, 2], factors, out: out.clone(), adds: false })?;
+        self.multiply(client, Product { sizes: [2, 3, 2], factors, out: out.clone(), adds: false, short: None })?;
         let found = client.read_one(out).map_err(|_| "its test product could not be read")?;
         let is_right = found.starts_with(bytemuck::cast_slice(&[14f32, 32.0, 32.0, 77.0]));
         if is_right { Ok(self) } else { Err("its test product was wrong".into()) }
@@ -130,7 +164,8 @@ impl Cublas {
         client.exclusive(|| self.enqueue(client, product)).map_err(|cause| cause.to_string())?
     }
 
-    fn enqueue(&self, client: &Client, Product { sizes, factors: [a, b], out, adds }: Product) -> Result<(), String> {
+    fn enqueue(&self, client: &Client, product: Product) -> Result<(), String> {
+        let Product { sizes, factors: [a, b], out, adds, short } = product;
         let address = |handle: &Handle| {
             let resource = client.get_resource::<<CudaRuntime as Runtime>::Server>(handle.clone());
             resource.map(|resource| resource.resource().ptr).map_err(|cause| cause.to_string())
@@ -138,25 +173,24 @@ impl Cublas {
         let [m, k, n] = sizes.map(|size| size as c_int);
         let (alpha, beta) = (1f32, f32::from(adds));
         // cuBLAS counts by columns, so it is asked for the transpose: bᵀ aᵀ.
+        let (left, right, out) = (address(&b.handle)?, address(&a.handle)?, address(&out)?);
+        let [turn_left, turn_right] = [b.transposed, a.transposed].map(c_int::from);
+        let [left_pitch, right_pitch] = [b.pitch, a.pitch].map(|pitch| pitch as c_int);
+        let (context, alpha, beta) = (self.context, &raw const alpha, &raw const beta);
         // SAFETY: the handles keep their blocks alive, and `Product` promises that the matrices lie inside them.
-        succeeded(unsafe {
-            (self.sgemm)(
-                self.context,
-                b.transposed.into(),
-                a.transposed.into(),
-                n,
-                m,
-                k,
-                &raw const alpha,
-                address(&b.handle)?,
-                b.pitch as c_int,
-                address(&a.handle)?,
-                a.pitch as c_int,
-                &raw const beta,
-                address(&out)?,
-                n,
-            )
-        })
+        #[rustfmt::skip]
+        let status = unsafe {
+            match short.map(|short| if short == Short::Bf16 { FAST_BF16 } else { FAST_FP16 }) {
+                None => (self.sgemm)(
+                    context, turn_left, turn_right, n, m, k, alpha, left, left_pitch, right, right_pitch, beta, out, n,
+                ),
+                Some(arithmetic) => (self.gemm_ex)(
+                    context, turn_left, turn_right, n, m, k, alpha, left, FLOATS, left_pitch, right, FLOATS,
+                    right_pitch, beta, out, FLOATS, n, arithmetic, ANY_ALGORITHM,
+                ),
+            }
+        };
+        succeeded(status)
     }
 }
 

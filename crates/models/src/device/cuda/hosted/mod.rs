@@ -127,11 +127,11 @@ impl Driver for &'static Hosted {
     }
 
     fn set_precision(&self, precision: Precision) -> Result<(), &'static str> {
-        match (self.cublas(), precision) {
-            (_, Precision::Tf32) if self.card.architecture < 80 => Err("this card has no TF32"),
-            (None, Precision::Tf32) => Err("it acts through cuBLAS, which is not in use"),
-            (None, Precision::Fp32) => Ok(()),
-            (Some(cublas), _) => cublas.set_precision(precision),
+        self.card.accelerates(precision)?;
+        match self.cublas() {
+            Some(cublas) => cublas.set_precision(precision),
+            None if precision == Precision::Fp32 => Ok(()),
+            None => Err("its products run through cuBLAS, which is not in use"),
         }
     }
 
@@ -140,7 +140,8 @@ impl Driver for &'static Hosted {
     }
 
     fn multiply(&self, client: &Client, product: Product) -> Result<(), String> {
-        self.cublas().ok_or("cuBLAS is not in use")?.multiply(client, product)
+        let short = product.short.filter(|&short| self.card.accelerates(short.into()).is_ok());
+        self.cublas().ok_or("cuBLAS is not in use")?.multiply(client, Product { short, ..product })
     }
 
     fn connector(&self, client: &Client) -> Result<Box<dyn Connector>, String> {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{
-    Operand, Start, Target,
+    Operand, Short, Start, Target,
     operand::Source,
     part,
     simd::{Kernel, Simd, prefetch},
@@ -18,9 +18,9 @@ pub(super) const MOST_COLUMNS: usize = 256;
 /// A transposed left side is packed whole, so that it is read along its rows.
 pub(super) const MOST_TRANSPOSED_ROWS: usize = 264;
 /// The distance between the rows of a packed tile: not a power of two, so that they fall in different cache sets.
-const PITCH: usize = MOST_DEPTH + 16;
-const LEFT: usize = MOST_TRANSPOSED_ROWS * MOST_DEPTH;
-const RIGHT: usize = MOST_COLUMNS * MOST_DEPTH;
+pub(super) const PITCH: usize = MOST_DEPTH + 16;
+pub(super) const LEFT: usize = MOST_TRANSPOSED_ROWS * MOST_DEPTH;
+pub(super) const RIGHT: usize = MOST_COLUMNS * MOST_DEPTH;
 
 pub(super) struct Block<'a> {
     pub(super) a: &'a Operand<'a>,
@@ -29,6 +29,8 @@ pub(super) struct Block<'a> {
     pub(super) rows: Range<usize>,
     pub(super) columns: Range<usize>,
     pub(super) depth: Range<usize>,
+    /// What the factors are rounded to once they are packed.
+    pub(super) short: Option<Short>,
 }
 
 impl Kernel for Block<'_> {
@@ -45,8 +47,10 @@ impl Kernel for Block<'_> {
             let depth = self.depth.start + depth.start..self.depth.start + depth.end;
             let start = if slice == 0 { self.target.start } else { Start::Existing };
             self.pack_right(simd, depth.clone(), left, right);
+            self.round(&mut right[..self.columns.len().next_multiple_of(2 * S::LANES) * depth.len()]);
             if self.a.transposed {
                 self.pack_transposed_left::<S>(depth.clone(), left);
+                self.round(&mut left[..self.rows.len().next_multiple_of(S::ROWS) * depth.len()]);
             }
             for (tile, first) in self.rows.clone().step_by(S::ROWS).enumerate() {
                 let rows = first..self.rows.end.min(first + S::ROWS);
@@ -55,6 +59,9 @@ impl Kernel for Block<'_> {
                     self.sweep::<S, true>(simd, rows, depth.len(), tile, right, start);
                 } else {
                     self.a.source.gather(simd, rows.clone(), depth.clone(), left, PITCH);
+                    for row in 0..rows.len() {
+                        self.round(&mut left[row * PITCH..][..depth.len()]);
+                    }
                     self.sweep::<S, false>(simd, rows, depth.len(), left, right, start);
                 }
             }
@@ -63,6 +70,13 @@ impl Kernel for Block<'_> {
 }
 
 impl Block<'_> {
+    #[inline(always)]
+    fn round(&self, packed: &mut [f32]) {
+        if let Some(short) = self.short {
+            short.round(packed);
+        }
+    }
+
     /// Panels of `[depth][2 * LANES]`. Columns past the end keep old values; their sums are never stored.
     #[inline(always)]
     fn pack_right<S: Simd>(&self, simd: S, depth: Range<usize>, staging: &mut [f32], packed: &mut [f32]) {
@@ -108,7 +122,7 @@ impl Block<'_> {
 
     /// Passes one packed tile of the left side over every panel.
     #[inline(always)]
-    fn sweep<S: Simd, const TRANSPOSED: bool>(
+    pub(super) fn sweep<S: Simd, const TRANSPOSED: bool>(
         &self,
         simd: S,
         rows: Range<usize>,

@@ -7,6 +7,8 @@
 
 mod block;
 mod operand;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 pub(crate) mod tile;
 
 use std::{marker::PhantomData, ops::Range};
@@ -17,6 +19,7 @@ use rayon::prelude::*;
 use tile::{TILE_COLUMNS, TILE_ROWS};
 
 use super::simd;
+use crate::ops::short::Short;
 
 /// Rows that share one packing of the right side.
 const MOST_ROWS: usize = 1152;
@@ -85,13 +88,17 @@ impl<'a> Target<'a> {
     }
 }
 
-/// `target = a · b`, on all threads of the current pool.
-pub(crate) fn multiply(a: Operand, b: Operand, target: Target) {
-    multiply_on(rayon::current_num_threads(), a, b, target);
+/// `target = a · b`, on all threads of the current pool. The factors are rounded to `short`; the sums are fp32.
+pub(crate) fn multiply(a: Operand, b: Operand, target: Target, short: Option<Short>) {
+    multiply_on(rayon::current_num_threads(), a, b, target, short);
 }
 
-/// [`multiply`], cut for `threads`. With 1 it stays on this thread, for use inside a parallel loop.
-pub(crate) fn multiply_on(threads: usize, a: Operand, b: Operand, target: Target) {
+/// The same in fp32 and on this thread, for use inside a parallel loop.
+pub(crate) fn multiply_here(a: Operand, b: Operand, target: Target) {
+    multiply_on(1, a, b, target, None);
+}
+
+fn multiply_on(threads: usize, a: Operand, b: Operand, target: Target, short: Option<Short>) {
     let ([rows, depth], [inner, columns]) = (a.dims(), b.dims());
     assert_eq!(depth, inner, "the inner dimensions of a product differ");
     if rows == 0 || columns == 0 {
@@ -106,14 +113,20 @@ pub(crate) fn multiply_on(threads: usize, a: Operand, b: Operand, target: Target
     let others: Vec<_> = sums.chunks_mut(rows * columns).map(|sum| Target::rows(sum, columns)).collect();
     let run = |task: usize| {
         let slice = task / (down * across);
-        simd::run(Block {
+        let block = Block {
             a: &a,
             b: &b,
             target: if slice == 0 { &target } else { &others[slice - 1] },
             rows: part(rows, TILE_ROWS, down, task / across % down),
             columns: part(columns, TILE_COLUMNS, across, task % across),
             depth: part(depth, 1, deep, slice),
-        });
+            short,
+        };
+        #[cfg(target_arch = "x86_64")]
+        if let Some(pairs) = simd::Pairs::detected().filter(|_| short == Some(Short::Bf16)) {
+            return pairs.run(pairs::InPairs { block, pairs });
+        }
+        simd::run(block);
     };
     match threads {
         1 => (0..down * across).for_each(run),
@@ -163,7 +176,7 @@ mod tests {
     use crate::ops::testing::{cases, numbers};
 
     proptest! {
-        #![proptest_config(cases(60))]
+        #![proptest_config(cases(120))]
 
         #[test]
         fn any_shape_and_layout_matches_the_plain_sum(
@@ -174,16 +187,18 @@ mod tests {
             ],
             (a_turned, b_turned, start) in (any::<bool>(), any::<bool>(), 0..3),
             threads in 1usize..6,
+            short in prop::sample::select(&[None, Some(Short::Bf16), Some(Short::Bf16), Some(Short::Fp16)]),
         ) {
-            let (a, b, bias) = (numbers(1, rows * depth), numbers(2, depth * columns), numbers(3, columns));
+            let (mut a, mut b, bias) = (numbers(1, rows * depth), numbers(2, depth * columns), numbers(3, columns));
             let left = if a_turned { Operand::matrix(&a, [depth, rows]).t() } else { Operand::matrix(&a, [rows, depth]) };
             let right =
                 if b_turned { Operand::matrix(&b, [columns, depth]).t() } else { Operand::matrix(&b, [depth, columns]) };
             let stride = columns + 3;
             let mut found = vec![7.0; rows * stride];
             let target = Target::rows(&mut found, stride).adding(start == 1);
-            multiply_on(threads, left, right, if start == 2 { target.biased(&bias) } else { target });
+            multiply_on(threads, left, right, if start == 2 { target.biased(&bias) } else { target }, short);
 
+            short.into_iter().for_each(|short| [&mut a, &mut b].into_iter().for_each(|side| short.round(side)));
             for (index, &found) in found.iter().enumerate() {
                 let (i, j) = (index / stride, index % stride);
                 let term = |k: usize| {

@@ -2,12 +2,16 @@
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::sync::LazyLock;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use pairs::Pairs;
 use portable::Portable;
 
 /// The few vector operations that the matrix product spells out. Other kernels are plain loops in [`vectorised`].
@@ -126,6 +130,14 @@ static LEVEL: LazyLock<Level> = LazyLock::new(|| {
     let (detected, asked) = (Level::detected(), std::env::var("LOWBURN_SIMD").unwrap_or_default());
     detected.iter().find(|level| level.name() == asked).or(detected.last()).copied().unwrap_or(Level::Portable)
 });
+
+/// Whether products in bf16 have instructions of their own.
+pub(crate) fn multiplies_pairs() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return Pairs::detected().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
 
 /// Runs `kernel` with the best instructions that the processor has.
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Kernel, Simd};
+use super::{Kernel, Simd, pairs::add_products};
 
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -100,14 +100,21 @@ instruction_set!(
     _mm256_and_ps(_mm256_cmp_ps::<_CMP_LE_OQ>(a, limit), value),
     _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
 );
-instruction_set!(
-    Avx512, with_avx512, "avx2,fma,avx512f,avx512vl,avx512dq,avx512bw", 16 x 12,
-    __m512, _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_max_ps, _mm512_fmadd_ps,
-    |a, limit, value|
-    _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit) != 0,
-    _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit), value),
-    _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
-);
+
+macro_rules! avx512 {
+    ($name:ident, $with:ident, $features:literal, $mul_add:ident) => {
+        instruction_set!(
+            $name, $with, $features, 16 x 12,
+            __m512, _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_max_ps, $mul_add,
+            |a, limit, value|
+            _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit) != 0,
+            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, limit), value),
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
+        );
+    };
+}
+avx512!(Avx512, with_avx512, "avx2,fma,avx512f,avx512vl,avx512dq,avx512bw", _mm512_fmadd_ps);
+avx512!(Avx512Pairs, with_pairs, "avx2,fma,avx512f,avx512vl,avx512dq,avx512bw,avx512bf16", add_products);
 
 /// Rows r and r + 4 share a register, so each half is a 4 x 4 transposition.
 #[inline(always)]
