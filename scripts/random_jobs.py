@@ -43,7 +43,8 @@ def random_job(seed: int, spill: Path | None) -> list[str]:
     task, most = draw.choice([(image_flags, 16), (text_flags, 12), (occupancy_flags, 3)])
     shared = f"--batch-size {draw.randint(2, most)} --threads {draw.randint(1, 4)} --device cpu --no-eval --max-steps 2"
     words = f"{task(draw)} {shared} --optimizer {draw.choice(['adamw', 'sgd'])}".split()
-    return words + (["--spill", str(spill)] if spill and draw.random() < 0.3 else [])
+    words += ["--spill", str(spill)] if spill and draw.random() < 0.3 else []
+    return [*words, "--precision", random.Random(f"{seed} precision").choice(["fp32", "bf16", "bf16", "fp16"])]
 
 
 def measure(lowburn: Path, job: list[str]) -> tuple[int, int]:
