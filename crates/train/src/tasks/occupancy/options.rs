@@ -129,6 +129,9 @@ impl Options {
         if trained && config.revision != own {
             return Err(Error::Usage(format!("the model's weights are for revision {own}; leave out --revision")));
         }
+        if config.revision == 1 && self.turn.is_some() {
+            return Err(Error::Usage("a model of revision 1 ties its weights to places; leave out --turn".into()));
+        }
         Ok(())
     }
 }

@@ -85,6 +85,7 @@ fn a_run_of_release_0_1_resumes_with_its_own_design_and_no_augmentation() {
     let job =
         format!("train occupancy --data streets {TINY} --revision 1 --no-eval --schedule constant --batch-size 1");
     here.run(&format!("{job} --max-steps 3 --no-augment --out whole")).ok();
+    here.run(&format!("{job} --turn 10")).exits(2).says("leave out --turn");
     here.run(&format!("{job} --max-steps 1 --out old")).ok();
     let mut config = here.text("old/config.toml").parse::<toml::Table>().unwrap();
     config.remove("revision").unwrap();
