@@ -19,8 +19,8 @@ SMALL_NETWORK = "--resnet-groups 2 --image-size 48x24 --voxel-size 1.6 --gaussia
 
 # A task, a model and their flags. A model that is not `scratch:` is a folder in the repository.
 JOBS = [
-    ("image", "scratch:resnet18", f"{PICTURES} --optimizer sgd"),
-    ("image", "scratch:resnet18", f"{PICTURES} --optimizer sgd --batch-norm frozen --lr 1e-4"),
+    ("image", "scratch:mobilenetv3_small_050", f"{PICTURES} --optimizer sgd"),
+    ("image", "scratch:mobilenetv3_small_050", f"{PICTURES} --batch-norm frozen --mixup 0.8 --ema 0.9"),
     ("text", "scratch:bert-tiny", f"{SENTENCES} --batch-size 64 --optimizer sgd"),
     ("text", f"{MODELS}/text/bert/model", SENTENCES),
     ("text", f"{MODELS}/text/bert/model", f"{SENTENCES} --precision fp16 --lora 2"),

@@ -61,8 +61,8 @@ class Sitting:
 
     def reach(self, steps: int) -> None:
         """Returns once the run has logged so many steps, or has ended."""
-        while len(logged_steps(self.folder)) < steps and not self.has_ended():
-            time.sleep(0.005)
+        while len(step_lines(self.folder)) < steps and not self.has_ended():
+            time.sleep(0.01)
 
     def wait(self) -> None:
         if self.code is not None:
@@ -77,10 +77,13 @@ class Sitting:
         self.said = self.process.communicate()[0]
 
 
-def logged_steps(folder: Path) -> list[tuple[int, int, float]]:
+def step_lines(folder: Path) -> list[str]:
     path = folder / "run" / "metrics.jsonl"
-    lines = [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
-    return [(line["step"], line["samples"], line["loss"]) for line in lines if "eval" not in line]
+    return [line for line in path.read_text().split("\n")[:-1] if '"eval"' not in line] if path.exists() else []
+
+
+def logged_steps(folder: Path) -> list[tuple[int, int, float]]:
+    return [(line["step"], line["samples"], line["loss"]) for line in map(json.loads, step_lines(folder))]
 
 
 def result(folder: Path) -> dict[str, Any]:

@@ -9,11 +9,14 @@ Where Open MPI is installed, some draws run in several processes.
 
 import argparse
 import json
+import os
 import random
 import shutil
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +52,7 @@ class Soak:
         self.lowburn = str(lowburn.resolve())
         self.work = work
         self.undisturbed: dict[Setup, Undisturbed] = {}
+        self.generating = threading.Lock()
 
     def data(self, task: str) -> Path:
         """A part of the data that lowburn generates for its own example."""
@@ -64,10 +68,11 @@ class Soak:
         return folder
 
     def fresh_folder(self, task: str) -> Path:
-        folder = self.work / "draw"
+        folder = self.work / f"draw-{threading.get_native_id()}"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        (folder / "data").symlink_to(self.data(task))
+        with self.generating:
+            (folder / "data").symlink_to(self.data(task))
         return folder
 
     def reference(self, setup: Setup) -> Undisturbed:
@@ -107,6 +112,21 @@ class Soak:
         compare(result(folder), expected.result, f"it said:\n{struck.said}\nand on resuming:\n{resumed.said}")
         return f"exit {struck.code}"
 
+    def passes(self, seed: int, number: int) -> bool:
+        """Makes one draw, and prints how it went."""
+        rng = random.Random(f"{seed} {number}")
+        setup = Setup(rng.choice(JOBS), rng.choice(MODES), rng.choice(BUDGETS))
+        # The mishaps take turns, so that a short soak has them all.
+        mishap = MISHAPS[number % len(MISHAPS)]
+        try:
+            outcome, passed = self.draw(setup, mishap, rng), True
+        except (Broken, TimeoutError) as failure:
+            outcome, passed = f"FAILED: {failure}", False
+        task, model, _ = setup.job
+        what = f"{task} {model.split('fixtures/')[-1]}, {setup.mode.name}, {setup.budget:g} times the minimum"
+        print(f"{number}: {what}, {mishap.name}: {outcome}\n", end="", flush=True)
+        return passed
+
 
 def succeed(sitting: Sitting) -> Sitting:
     sitting.wait()
@@ -135,23 +155,15 @@ def main() -> int:
     parser.add_argument(
         "--work", type=Path, help="a folder on a disk, since some draws spill (default: the temporary one)"
     )
+    parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="draws (default: one for each core)")
     options = parser.parse_args()
-    failures = 0
-    with tempfile.TemporaryDirectory(prefix="lowburn-soak-", dir=options.work) as work:
+    with (
+        tempfile.TemporaryDirectory(prefix="lowburn-soak-", dir=options.work) as work,
+        ThreadPoolExecutor(options.at_once) as pool,
+    ):
         soak = Soak(options.lowburn, Path(work).resolve())
-        for number in range(options.first, options.first + options.draws):
-            rng = random.Random(f"{options.seed} {number}")
-            setup = Setup(rng.choice(JOBS), rng.choice(MODES), rng.choice(BUDGETS))
-            # The mishaps take turns, so that a short soak has them all.
-            mishap = MISHAPS[number % len(MISHAPS)]
-            try:
-                outcome = soak.draw(setup, mishap, rng)
-            except (Broken, TimeoutError) as failure:
-                failures += 1
-                outcome = f"FAILED: {failure}"
-            task, model, _ = setup.job
-            what = f"{task} {model.split('fixtures/')[-1]}, {setup.mode.name}, {setup.budget:g} times the minimum"
-            print(f"{number}: {what}, {mishap.name}: {outcome}", flush=True)
+        numbers = range(options.first, options.first + options.draws)
+        failures = sum(not passed for passed in pool.map(lambda number: soak.passes(options.seed, number), numbers))
     print(f"{failures} of {options.draws} draws failed")
     return 1 if failures else 0
 
