@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Attention, BUCKETS, HEAD_COLUMNS, bucket};
 use crate::ops::cpu::{
-    Host,
+    Host, Spaced,
     gemm::{Operand, Target, multiply_here},
     row::{LANES, dot, softmax},
     vectorised,
@@ -28,7 +28,7 @@ pub(super) fn gradients(
     inputs: [Tensor<2>; 3],
     gradient: Tensor<2>,
 ) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
-    let (gradient, heads) = (Host::new(gradient), attention.heads);
+    let (gradient, heads) = (Spaced::new(gradient), attention.heads);
     let (gradients, biases) = each_head(attention, inputs, |head| head.gradients(&gradient));
     let bias = attention.bias.is_some().then(|| {
         let total = |at: usize| biases[at % heads..].iter().step_by(heads).map(|sums| sums[at / heads]).sum();
@@ -37,30 +37,37 @@ pub(super) fn gradients(
     (gradients, bias)
 }
 
-/// Runs `work` on each head of each sentence. It returns that head's `[length, size]` part of `N` matrices, which are
-/// put together, and something else, which is listed in order.
-fn each_head<const N: usize, R: Send>(
+pub(super) fn joined_gradients(attention: &Attention, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> Tensor<2> {
+    let gradient = Spaced::new(gradient);
+    let ([joined], _) = each_head(attention, inputs, |head| head.gradients(&gradient));
+    joined
+}
+
+/// Runs `work` on each head of each sentence. It returns that head's `[length, size]` part of `PARTS` matrices, and
+/// something else, which is listed in order. The matrices are put together, side by side in `N` results.
+fn each_head<const PARTS: usize, const N: usize, R: Send>(
     attention: &Attention,
     inputs: [Tensor<2>; 3],
-    work: impl Fn(Head) -> ([Vec<f32>; N], R) + Sync,
+    work: impl Fn(Head) -> ([Vec<f32>; PARTS], R) + Sync,
 ) -> ([Tensor<2>; N], Vec<R>) {
-    let (dims @ [_, width], heads) = (inputs[0].dims(), attention.heads);
-    let (hosts, bias, size) = (inputs.map(Host::new), attention.bias.as_ref().map(Host::of), width / heads);
-    let (inputs, bias) = (hosts.each_ref().map(|host| &host[..]), bias.as_deref());
-    let mut outputs = [(); N].map(|()| Host::unwritten(dims));
+    let ([tokens, width], heads, abreast) = (inputs[0].dims(), attention.heads, PARTS / N);
+    let (inputs, bias, size) = (&inputs.map(Spaced::new), attention.bias.as_ref().map(Host::of), width / heads);
+    let (bias, pitch) = (bias.as_deref(), abreast * width);
+    let mut outputs = [(); N].map(|()| Host::unwritten([tokens, pitch]));
     let mut rest = outputs.each_mut().map(|output| &mut output[..]);
     let cut = |span: &Range<usize>| {
-        let rows = rest.each_mut().map(|rest| rest.split_off_mut(..span.len() * width));
+        let rows = rest.each_mut().map(|rest| rest.split_off_mut(..span.len() * pitch));
         (span.clone(), rows.map(|rows| rows.expect("the packing has as many tokens as the matrix")))
     };
     let sentences: Vec<_> = attention.mask.packing.spans().iter().map(cut).collect();
-    let sentence = |(span, mut rows): (Range<usize>, [&mut [f32]; N])| {
+    let sentence = |(span, rows): (Range<usize>, [&mut [f32]; N])| {
         let head = |index| Head { attention, inputs, bias, first: span.start, length: span.len(), index, size };
         let (parts, others): (Vec<_>, Vec<_>) = (0..heads).into_par_iter().map(|index| work(head(index))).unzip();
         for (index, parts) in parts.iter().enumerate() {
-            for (rows, part) in rows.iter_mut().zip(parts) {
-                for (row, part) in rows.chunks_exact_mut(width).zip(part.chunks_exact(size)) {
-                    row[index * size..][..size].copy_from_slice(part);
+            for (matrix, part) in parts.iter().enumerate() {
+                let column = matrix % abreast * width + index * size;
+                for (row, part) in rows[matrix / abreast].chunks_exact_mut(pitch).zip(part.chunks_exact(size)) {
+                    row[column..][..size].copy_from_slice(part);
                 }
             }
         }
@@ -73,7 +80,7 @@ fn each_head<const N: usize, R: Send>(
 /// One head of one sentence.
 struct Head<'a> {
     attention: &'a Attention,
-    inputs: [&'a [f32]; 3],
+    inputs: &'a [Spaced; 3],
     bias: Option<&'a [f32]>,
     /// The sentence's first token.
     first: usize,
@@ -105,13 +112,13 @@ impl Head<'_> {
                 #[inline(always)]
                 || self.drop_out(&block, &mut weights),
             );
-            let values = self.rows(self.inputs[2], &block.keys);
+            let values = self.rows(&self.inputs[2], &block.keys);
             multiply_here(block.operand(&weights), values, self.onto(&mut output, &block.queries));
         }
         output
     }
 
-    fn gradients(&self, upstream: &[f32]) -> ([Vec<f32>; 3], [f32; BUCKETS]) {
+    fn gradients(&self, upstream: &Spaced) -> ([Vec<f32>; 3], [f32; BUCKETS]) {
         let [mut of_queries, mut of_keys, mut of_values] = [(); 3].map(|()| vec![0.0; self.length * self.size]);
         let (mut weights, mut slopes, mut of_bias) = (Vec::new(), Vec::new(), [0.0; BUCKETS]);
         let ([queries, keys, values], scale) = (self.inputs, self.scale());
@@ -160,7 +167,7 @@ impl Head<'_> {
     /// Makes `weights` the block's softmax, with zeros for the keys that a query does not see and past the last.
     fn weigh(&self, block: &Block, weights: &mut Vec<f32>) {
         weights.resize(block.queries.len() * block.pitch, 0.0);
-        let (queries, keys) = (self.rows(self.inputs[0], &block.queries), self.rows(self.inputs[1], &block.keys));
+        let (queries, keys) = (self.rows(&self.inputs[0], &block.queries), self.rows(&self.inputs[1], &block.keys));
         multiply_here(queries, keys.t(), Target::rows(weights, block.pitch));
         let scale = self.scale();
         vectorised(
@@ -201,10 +208,8 @@ impl Head<'_> {
     }
 
     /// This head's columns of `matrix`, for some of the sentence's tokens.
-    fn rows<'a>(&self, matrix: &'a [f32], tokens: &Range<usize>) -> Operand<'a> {
-        let width = self.attention.heads * self.size;
-        let start = (self.first + tokens.start) * width + self.index * self.size;
-        Operand::strided(&matrix[start..], [tokens.len(), self.size], width)
+    fn rows<'a>(&self, matrix: &'a Spaced, tokens: &Range<usize>) -> Operand<'a> {
+        matrix.block([self.first + tokens.start, self.index * self.size], [tokens.len(), self.size])
     }
 
     fn onto<'a>(&self, part: &'a mut [f32], tokens: &Range<usize>) -> Target<'a> {

@@ -49,7 +49,7 @@ impl Attention {
         let (width, kept) = (joined.dims()[1] / 3, node.keep(&joined));
         let parts = move |joined: Tensor<2>| [0, 1, 2].map(|part| joined.clone().narrow(1, part * width, width));
         node.output(self.apply(&parts(joined)), move |gradient| {
-            Tensor::cat(self.backward(parts(kept.restore()), gradient).0.into(), 1).into()
+            self.backward_joined(parts(kept.restore()), gradient).into()
         })
     }
 
@@ -60,6 +60,11 @@ impl Attention {
     /// The gradients of the queries, keys and values, and that of the bias if there is one.
     fn backward(&self, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
         kernel!(gradient, gradients(self, inputs, gradient))
+    }
+
+    /// The first three of those, side by side.
+    fn backward_joined(&self, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> Tensor<2> {
+        kernel!(gradient, joined_gradients(self, inputs, gradient))
     }
 }
 
@@ -94,11 +99,17 @@ mod shapes {
         (0..count).map(|_| Call::default().makes([elements])).collect()
     }
 
-    pub(super) fn attend(attention: &Attention, [queries, keys, values]: [Tensor<2>; 3]) -> Tensor<2> {
-        let dims = queries.dims();
+    /// The CPU reads some columns of a matrix where they are.
+    fn reading(inputs: &[Tensor<2>]) -> Call {
+        let call = inputs.iter().fold(Call::default(), Call::and);
+        if trace::kernels() == Kernels::Cpu { call.viewing() } else { call }
+    }
+
+    pub(super) fn attend(attention: &Attention, inputs: [Tensor<2>; 3]) -> Tensor<2> {
+        let dims = inputs[0].dims();
         let pairs: usize = attention.mask.packing.spans().iter().map(|span| span.len().pow(2)).sum();
         let _temporaries = temporaries(attention, dims, 1, 1);
-        Call::reading(&queries).and(&keys).and(&values).multiplies(2 * pairs * dims[1]).makes(dims)
+        reading(&inputs).multiplies(2 * pairs * dims[1]).makes(dims)
     }
 
     pub(super) fn gradients(
@@ -112,6 +123,15 @@ mod shapes {
             |bias: &Tensor<2>| Call::reading(bias).scratch(dims[0] * attention.heads * BUCKETS).makes(bias.dims());
         let gradients = inputs.each_ref().map(|input| Call::reading(input).and(&gradient).makes(dims));
         (gradients, attention.bias.as_ref().map(of_bias))
+    }
+
+    pub(super) fn joined_gradients(attention: &Attention, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> Tensor<2> {
+        if trace::kernels() == Kernels::Gpu {
+            return Tensor::cat(gradients(attention, inputs, gradient).0.into(), 1);
+        }
+        let dims @ [tokens, width] = gradient.dims();
+        let _temporaries = temporaries(attention, dims, 3, 2);
+        reading(&inputs).and(&gradient).makes([tokens, 3 * width])
     }
 }
 
@@ -150,7 +170,19 @@ mod tests {
         Tensor::cat(attention.mask.packing.spans().iter().map(sentence).collect(), 0)
     }
 
-    on_each_device!(values_and_gradients_match_the_reference);
+    on_each_device!(values_and_gradients_match_the_reference, joined_inputs_give_the_same_as_separate_ones);
+
+    fn joined_inputs_give_the_same_as_separate_ones(device: &Device) {
+        let packing = Packing::new([(5, 1), (1, 2), (30, 3)]);
+        let attention = Attention { heads: 3, causal: false, bias: None, mask: Mask::new(&packing, 1, 0.2) };
+        let [queries, keys, values, upstream] = [1, 2, 3, 4].map(|key| random(key, [packing.tokens(), 18], device));
+        let inputs = [queries, keys, values];
+        let joined = Tensor::cat(inputs.to_vec(), 1);
+        let views = [0, 18, 36].map(|start| joined.clone().narrow(1, start, 18));
+        assert_close(attention.apply(&views), attention.apply(&inputs), 0.0);
+        let expected = Tensor::cat(attention.backward(inputs, upstream.clone()).0.into(), 1);
+        assert_close(attention.backward_joined(views, upstream), expected, 0.0);
+    }
 
     fn values_and_gradients_match_the_reference(device: &Device) {
         // The longest sentence takes several blocks of queries.

@@ -95,6 +95,28 @@ impl DerefMut for Host {
     }
 }
 
+/// A plain CPU matrix whose rows may have gaps between them, as some columns of a wider one do.
+pub(crate) struct Spaced {
+    tensor: FlexTensor,
+    stride: usize,
+}
+
+impl Spaced {
+    pub(crate) fn new(matrix: Tensor<2>) -> Self {
+        let (width, tensor) = (matrix.dims()[1], primitive(matrix));
+        match tensor.layout().as_2d_strides() {
+            Some((_, _, stride @ 1.., 1)) => Self { tensor, stride: stride as usize },
+            _ => Self { tensor: tensor.to_contiguous(), stride: width },
+        }
+    }
+
+    /// The block of `dims` that starts at `[row, column]`.
+    pub(crate) fn block(&self, [row, column]: [usize; 2], dims: [usize; 2]) -> gemm::Operand<'_> {
+        let start = self.tensor.layout().start_offset() + row * self.stride + column;
+        gemm::Operand::strided(&self.tensor.storage()[start..], dims, self.stride)
+    }
+}
+
 /// `count` initialised numbers that may be any at all.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) fn arbitrary(count: usize) -> Vec<f32> {

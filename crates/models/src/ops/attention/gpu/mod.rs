@@ -44,6 +44,10 @@ pub(super) fn gradients(
     ([of_queries, of_keys, of_values].map(Buffer::into_tensor), bias)
 }
 
+pub(super) fn joined_gradients(attention: &Attention, inputs: [Tensor<2>; 3], gradient: Tensor<2>) -> Tensor<2> {
+    Tensor::cat(gradients(attention, inputs, gradient).0.into(), 1)
+}
+
 struct Call<'a> {
     attention: &'a Attention,
     products: Products<'a>,
