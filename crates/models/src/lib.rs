@@ -62,7 +62,7 @@ pub mod execution {
         device::{Cards, Connector},
         params::{Piece, Side},
         stage::{Parked, Parking, Peers, Sweep},
-        store::{BLOCK, Tier},
+        store::{BLOCK, Shelf, Stowed, Tier},
         trace::{Meetings, Traced, assuming_away, first_uses, is_on as is_tracing},
     };
 }

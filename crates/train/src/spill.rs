@@ -6,7 +6,7 @@ use burn::tensor::Device;
 use lowburn_data::{Bytes, Error as FileError};
 use lowburn_models::{Params, execution::Tier};
 
-use crate::{Plan, Result, system};
+use crate::{Plan, Result, Samples, Task, system};
 
 /// What is left free on the disk, for the run's own files and for other programs.
 const MARGIN: Bytes = Bytes::mib(256);
@@ -44,6 +44,12 @@ impl Plan {
             None => self.backend.tier.map(|_| Tier::host()),
         };
         Ok(())
+    }
+
+    /// `samples`, each put into the slower tier as it is read if the plan counts on that.
+    pub(crate) fn stowing<'a, T: Task>(&self, task: &'a T, samples: Samples<'a, T::Sample>) -> Samples<'a, T::Sample> {
+        let Some(tier) = self.tier.clone().filter(|_| self.schedule.stows_samples) else { return samples };
+        Box::new(samples.map(move |slot| Ok(slot?.map(|sample| task.stow(sample, &tier)))))
     }
 
     /// Frees `params`, and gives them and the optimizer's `moments` their homes.

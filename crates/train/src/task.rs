@@ -9,7 +9,7 @@ use std::{
 
 use burn::tensor::Device;
 use lowburn_data::{Allowance, Bytes, Key, Skipped};
-use lowburn_models::{Cost, Kernels, Param, Params, Stage, weights};
+use lowburn_models::{Cost, Kernels, Param, Params, Stage, execution::Tier, weights};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -48,6 +48,12 @@ pub trait Task: Sync {
     fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Self::Sample> {
         let all = self.samples(order, start, allowance).zip(start as usize..);
         Box::new(all.filter(move |(item, position)| item.is_err() || portion.has(*position)).map(|(item, _)| item))
+    }
+
+    /// Moves the bulk of a training sample to `tier`, from where its first stage reads it.
+    #[doc(hidden)]
+    fn stow(&self, sample: Self::Sample, _tier: &Tier) -> Self::Sample {
+        sample
     }
 
     /// The stages from `batch.samples` to one number: their share of the whole batch's loss. That is, for each term
@@ -161,6 +167,8 @@ pub struct Outline {
     pub start_competes: bool,
     /// The samples that have gone or come since a resumed run began.
     pub(crate) left_out: Vec<Skipped>,
+    /// The part of a sample that [`Task::stow`] moves.
+    pub(crate) stowable_bytes: Bytes,
 }
 
 impl Outline {
@@ -183,6 +191,7 @@ impl Outline {
             scores_first: false,
             start_competes: false,
             left_out: Vec::new(),
+            stowable_bytes: Bytes(0),
         }
     }
 }

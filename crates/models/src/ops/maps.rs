@@ -3,7 +3,7 @@
 use burn::tensor::Tensor;
 
 use super::{Node, kept::Kept, norm::Norm};
-use crate::{Bundle, store::Stored};
+use crate::{Bundle, store::Held};
 
 /// `[count, height, width, channels]`.
 ///
@@ -14,8 +14,8 @@ use crate::{Bundle, store::Stored};
 pub(crate) struct Maps {
     pub(crate) values: Tensor<4>,
     pub(crate) norm: Option<Norm>,
-    /// The copy in a slower tier that `values` came from. Maps that are passed on unchanged are not written again.
-    pub(crate) stored: Option<Stored>,
+    /// The waiting copy that `values` came from. Maps that are passed on unchanged are not parked again.
+    pub(crate) held: Option<Held>,
     /// The 16-bit copy of `values` that an earlier op of this stage keeps.
     pub(crate) kept: Option<Kept>,
 }
@@ -31,7 +31,7 @@ impl Maps {
 
 impl From<Tensor<4>> for Maps {
     fn from(values: Tensor<4>) -> Self {
-        Self { values, norm: None, stored: None, kept: None }
+        Self { values, norm: None, held: None, kept: None }
     }
 }
 

@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 use crate::{
     Kernels,
     ops::{self, kept::Kept, maps::Maps, node, norm::Norm},
-    store::{self, Stored},
+    store::{self, Held},
 };
 
 /// Float tensors of any rank: what goes into a stage, and what comes out.
@@ -18,7 +18,7 @@ pub(super) struct Entry {
     /// Its type says rank 1 whatever its shape, so only ops that work on any shape may see it.
     pub(super) tensor: Tensor<1>,
     pub(super) norm: Option<Norm>,
-    pub(super) stored: Option<Stored>,
+    pub(super) held: Option<Held>,
     pub(super) kept: Option<Kept>,
 }
 
@@ -26,7 +26,7 @@ impl Bundle {
     /// Adds `tensor` at the end.
     #[must_use]
     pub fn with<const D: usize>(mut self, tensor: Tensor<D>) -> Self {
-        self.0.push(Entry { tensor: unranked(tensor), norm: None, stored: None, kept: None });
+        self.0.push(Entry { tensor: unranked(tensor), norm: None, held: None, kept: None });
         self
     }
 
@@ -74,13 +74,13 @@ impl Bundle {
     }
 
     pub(crate) fn with_maps(mut self, maps: Maps) -> Self {
-        self.0.push(Entry { tensor: unranked(maps.values), norm: maps.norm, stored: maps.stored, kept: maps.kept });
+        self.0.push(Entry { tensor: unranked(maps.values), norm: maps.norm, held: maps.held, kept: maps.kept });
         self
     }
 
     pub(crate) fn pop_maps(&mut self) -> Maps {
-        let Entry { tensor, norm, stored, kept } = self.pop_entry();
-        Maps { values: ranked(tensor), norm, stored, kept }
+        let Entry { tensor, norm, held, kept } = self.pop_entry();
+        Maps { values: ranked(tensor), norm, held, kept }
     }
 
     /// The tensors, whose types say rank 1 whatever their shapes.

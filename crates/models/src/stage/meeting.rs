@@ -88,7 +88,7 @@ pub(super) fn hold_alone(meeting: &dyn Meeting, bundle: &mut Bundle, depth: usiz
         outcome.conclude();
         outcome.input_gradient(kept_x.restore(), gradient, 0..count).into()
     });
-    bundle.0[place] = Entry { tensor, norm, stored: None, kept };
+    bundle.0[place] = Entry { tensor, norm, held: None, kept };
 }
 
 /// Any differentiable function of the whole batch's rows.

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use burn::tensor::Tensor;
 
-use super::{Bundle, Outcome, Parked, Parking, Part, Pass, Stage, Tape, Upstream};
-use crate::ops::kept::Kept;
+use super::{Bundle, Outcome, Parked, Parking, Part, Pass, Stage, Tape, Upstream, ranked, unranked};
+use crate::{ops::kept::Kept, store::Held};
 
 /// What a stage that ran on slices holds for its backward pass.
 #[derive(Default)]
@@ -86,16 +86,18 @@ impl Sweep {
         let mut outputs = parking.each(inputs, |slice, input| {
             let output = (slices[slice].forward)(input, unrecorded, Upstream::Unknown);
             for ((depth, meeting), rows) in meetings.iter().zip(&mut rows) {
-                rows.extend(meeting.rows(&output.0[output.0.len() - 1 - depth].tensor, pass));
+                let own = meeting.rows(&output.0[output.0.len() - 1 - depth].tensor, pass);
+                rows.extend(own.map(|own| parking.hold(unranked(own))));
             }
             output
         });
         for ((depth, meeting), rows) in meetings.iter().zip(rows) {
             let place = outputs[0].count() - 1 - depth;
             let ranges = row_ranges(&rows, outputs.len());
-            let gathered = (!rows.is_empty()).then(|| Tensor::cat(rows, 0));
-            let outcome = meeting.meet(gathered, &outputs[0].shape(place), pass, pass.records());
-            outputs.iter_mut().for_each(|output| output.share(place, outcome.shared()));
+            let fetch = |rows: Held| ranked::<2>(rows.request().arrive(parking.hardware.device()).0);
+            let gathered = (!rows.is_empty()).then(|| Tensor::cat(rows.into_iter().map(fetch).collect(), 0));
+            let outcome = meeting.meet(gathered, outputs[0].shape(place), pass, pass.records());
+            Parked::share(&mut outputs, place, outcome.shared());
             self.meetings.push(Met { outcome, place, rows: ranges });
         }
         outputs
@@ -130,11 +132,11 @@ fn as_kept(tensor: Tensor<1>) -> Tensor<1> {
 }
 
 /// Where the rows of each of `slices` lie among all. They are empty if no slice brought any.
-fn row_ranges(rows: &[Tensor<2>], slices: usize) -> Vec<Range<usize>> {
+fn row_ranges(rows: &[Held], slices: usize) -> Vec<Range<usize>> {
     let mut end = 0;
     let range = |slice: usize| {
         let start = end;
-        end += rows.get(slice).map_or(0, |rows| rows.dims()[0]);
+        end += rows.get(slice).map_or(0, |rows| rows.shape()[0]);
         start..end
     };
     (0..slices).map(range).collect()

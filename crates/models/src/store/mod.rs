@@ -6,6 +6,7 @@
 mod ahead;
 mod blocks;
 mod disk;
+mod shelf;
 
 use std::{
     path::Path,
@@ -17,6 +18,8 @@ pub use blocks::BLOCK;
 pub(crate) use blocks::{Blocks, ranges as block_ranges};
 use burn::tensor::{Device, Shape, Tensor};
 use disk::{Extents, SpillFile};
+pub use shelf::Shelf;
+pub(crate) use shelf::{Coming, Held};
 
 use crate::{
     Kernels, Result,
@@ -47,6 +50,14 @@ impl Tier {
     /// Waits for the writes that are under way, and returns the first failure of any read or write.
     pub fn check(&self) -> Result<()> {
         self.file.as_ref().map_or(Ok(()), |file| file.check())
+    }
+
+    /// Copies `bytes` here.
+    pub fn stow(&self, bytes: &[u8]) -> Stowed {
+        let count = bytes.len().div_ceil(size_of::<f32>());
+        let stored = self.write(Host::from_vec(bytemuck::pod_collect_to_vec(bytes), [count]));
+        self.wait();
+        Stowed { stored, len: bytes.len() }
     }
 
     /// Starts to copy `tensor` here. Until [`Tier::wait`] it may still take its memory.
@@ -105,10 +116,6 @@ impl Stored {
         };
         Arriving { shape: self.shape.clone(), values }
     }
-
-    pub(crate) fn shape(&self) -> &Shape {
-        &self.shape
-    }
 }
 
 impl Arriving {
@@ -122,20 +129,17 @@ impl Arriving {
     }
 }
 
-/// A plain tensor of any rank, wherever it is.
-#[derive(Clone, Debug)]
-pub(crate) enum Held {
-    OnDevice(Tensor<1>),
-    Away(Stored),
+/// Bytes in a [`Tier`], such as a picture's.
+#[derive(Debug)]
+pub struct Stowed {
+    stored: Stored,
+    len: usize,
 }
 
-impl Held {
-    /// The tensor on `device`. One that is away stays there too.
-    pub(crate) fn fetch(self, device: &Device) -> Tensor<1> {
-        match self {
-            Self::OnDevice(tensor) => tensor,
-            Self::Away(stored) => stored.request().into_tensor(device),
-        }
+impl Stowed {
+    /// A copy of them. After a failure that [`Tier::check`] reports, they are any bytes.
+    pub fn read(&self) -> Vec<u8> {
+        bytemuck::cast_slice(&self.stored.request().into_values())[..self.len].to_vec()
     }
 }
 

@@ -1,6 +1,6 @@
 //! A backbone with a linear head, as stages.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use burn::tensor::{Device, Tensor};
 
@@ -128,8 +128,23 @@ impl Classifier {
 
     /// The same without the last: they end in what the head reads, `[count, features]`.
     pub fn features<'a>(&'a self, images: Vec<&'a [u8]>, keys: &[u64], device: &'a Device) -> Vec<Stage<'a>> {
-        let (count, Config { image_size: size, mean, deviation, .. }) = (images.len(), &self.config);
-        let pixels = move || normalise(&images, [*size; 2], *mean, *deviation);
+        self.features_of(images.len(), move |place| Cow::Borrowed(images[place]), keys, device)
+    }
+
+    /// The same for `count` images that `read` gives each time that the first stage runs.
+    #[doc(hidden)]
+    pub fn features_of<'a>(
+        &'a self,
+        count: usize,
+        read: impl Fn(usize) -> Cow<'a, [u8]> + 'a,
+        keys: &[u64],
+        device: &'a Device,
+    ) -> Vec<Stage<'a>> {
+        let Config { image_size: size, mean, deviation, .. } = &self.config;
+        let pixels = move || {
+            let images: Vec<_> = (0..count).map(&read).collect();
+            normalise(&images.iter().map(|image| &image[..]).collect::<Vec<_>>(), [*size; 2], *mean, *deviation)
+        };
         let images = Box::new(move || upload_with([count, *size, *size, 3], device, &pixels));
         let drop_path = DropPath::new(self.drop_path, keys, device);
         let stages = self.backbone.stages(Input { images, is_live: self.live_norm, drop_path, count, device });

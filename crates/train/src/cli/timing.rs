@@ -107,7 +107,7 @@ fn time_steps<T: Task>(
 ) -> Result<[Steps; 2]> {
     let (settings, key) = (&trainer.settings, Key::new(trainer.settings.seed));
     let mut timed = [Steps::default(), Steps::default()];
-    let epoch = |epoch| task.samples(key.named("epoch").at(epoch), 0, plan.allowance);
+    let epoch = |epoch| plan.stowing(task, task.samples(key.named("epoch").at(epoch), 0, plan.allowance));
     let mut samples: Samples<T::Sample> = epoch(0);
     for step in 1..=outlook.steps {
         let spent = Duration::from_secs_f64(timed[1].gradient_seconds + timed[1].update_seconds);

@@ -95,6 +95,11 @@ impl Backend {
         self.tier.is_some_and(|tier| tier.is_disk)
     }
 
+    /// Whether a tensor takes little more than its own bytes.
+    pub(super) fn packs_tensors(&self) -> bool {
+        self.gpu.is_none_or(|gpu| gpu.block == 0)
+    }
+
     /// Whether each tensor of `costs` fits in one buffer.
     pub(super) fn holds(&self, costs: &[Cost]) -> bool {
         costs.iter().all(|cost| cost.largest <= self.largest_buffer)

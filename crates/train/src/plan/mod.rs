@@ -141,10 +141,11 @@ impl Plan {
         let sharing = division.map(|division| Sharing::new(division, batch_size, task.params()));
         let batch_size = batch_size.div_ceil(division.map_or(1, |division| division.team.size()));
         let decoders = backend.threads.min(MOST_DECODERS);
-        // With the CPU spilling, a second batch of samples would cost more than the wait for it does.
-        let ahead =
-            if backend.spills() && backend.kernels == Kernels::Cpu { decoders.min(batch_size) } else { batch_size };
-        let allowance = Allowance::new(decoders, ahead, DECODING);
+        let allowance = match backend.spills() && backend.kernels == Kernels::Cpu {
+            // With the CPU spilling, room for more samples would cost more than the wait for them does.
+            true => Allowance::new(decoders, decoders.min(batch_size), Bytes(DECODING.0 / 2)),
+            false => Allowance::new(decoders, batch_size, DECODING),
+        };
         let data = outline.resident_bytes
             + allowance.bytes(outline.sample_bytes, outline.scratch_bytes)
             + outline.sample_bytes * batch_size;
@@ -160,7 +161,8 @@ impl Plan {
         let schedule = search.schedule(&best);
         let fault = costs::fault(&schedule.worst);
         let breakdown = search.breakdown(&best.route, &best.placed);
-        let offloaded = Holdings { activations: Bytes(best.route.parked), ..best.placed.away };
+        let offloaded =
+            Holdings { activations: Bytes(best.route.parked) + search.stowed(&best.route), ..best.placed.away };
         let spills = search.backend.spills();
         Self {
             fits: found.chosen.is_some() && fault.is_none(),
@@ -204,7 +206,8 @@ impl<T: Task> Search<'_, T> {
     fn schedule(&self, Candidate { route, placed, .. }: &Candidate) -> Schedule {
         Schedule {
             placement: placed.placement,
-            sweeps: route.sweep.map(|sweep| self.batched(placed.placement).schedule(sweep.waiting, sweep.parks)),
+            sweeps: route.sweep.map(|sweep| self.batched(placed.placement).schedule(sweep.waiting, sweep.shelf)),
+            stows_samples: self.stowed(route).0 > 0,
             micro_batch: route.micro_batch,
             limit: route.limit,
             backend: self.backend,
@@ -232,11 +235,14 @@ impl<T: Task> Search<'_, T> {
         let passes = self.batch_size.div_ceil(best.route.micro_batch);
         let gradients: u64 = schedule.worst.iter().flat_map(|cost| &cost.traced).map(|traced| traced.written).sum();
         let activations = match &schedule.sweeps {
-            Some(sweeps) if sweeps.parks => Bytes(self.batched(schedule.placement).written(&sweeps.actions)),
+            Some(sweeps) if sweeps.shelf.is_some() => Bytes(self.batched(schedule.placement).written(&sweeps.actions)),
             _ => Bytes(best.route.parked) * passes,
         };
         let [_, update] = best.placed.update_traffic();
-        Bytes(gradients) * passes * usize::from(self.moments.is_some()) + activations + Bytes(update)
+        Bytes(gradients) * passes * usize::from(self.moments.is_some())
+            + activations
+            + self.stowed(&best.route)
+            + Bytes(update)
     }
 }
 

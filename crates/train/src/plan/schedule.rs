@@ -19,6 +19,8 @@ pub(crate) struct Schedule {
     pub(crate) placement: Placement,
     /// Without them, each micro-batch goes through all stages and back before the next one starts.
     pub(crate) sweeps: Option<Sweeps>,
+    /// Whether a batch's samples wait in the slower tier too.
+    pub(crate) stows_samples: bool,
     pub(super) micro_batch: usize,
     /// What the tensors of one micro-batch may take.
     pub(super) limit: u64,
@@ -98,9 +100,10 @@ impl Schedule {
 
     /// The runs of stages that a micro-batch goes through alone, each with what it may take.
     fn chains<'a>(&self, costs: &'a [Cost]) -> Vec<(&'a [Cost], u64)> {
-        let Some(Sweeps { units, parks, .. }) = &self.sweeps else { return vec![(costs, self.limit)] };
-        let chain =
-            |unit: &Unit| (&costs[unit.stages.clone()], self.limit.saturating_sub(unit.beside_chain(costs, *parks)));
+        let Some(Sweeps { units, shelf, .. }) = &self.sweeps else { return vec![(costs, self.limit)] };
+        let chain = |unit: &Unit| {
+            (&costs[unit.stages.clone()], self.limit.saturating_sub(unit.beside_chain(costs, shelf.is_some())))
+        };
         units.iter().map(chain).collect()
     }
 }

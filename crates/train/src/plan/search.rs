@@ -20,6 +20,8 @@ const AS_FAST: f64 = 1.01;
 /// Bytes read from the slower tier for each one that sweeps write, and the share of their time that is not hidden.
 const SWEEP_READS: f64 = 1.6;
 const UNHIDDEN: f64 = 0.5;
+/// The share of that traffic which a shelf spares, if it has room for all that one sweep reads.
+const SPARED: f64 = 0.65;
 
 /// One job to plan.
 pub(super) struct Search<'a, T> {
@@ -53,11 +55,14 @@ pub(super) struct Route {
 }
 
 /// That the micro-batches are slices, which [meet](super::sweeps).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Sweep {
     /// What may wait between units.
     pub(super) waiting: u64,
-    pub(super) parks: bool,
+    /// If that may go to the slower tier, the bytes of it that stay on the device.
+    pub(super) shelf: Option<u64>,
+    /// The shelf from which more room gains little, and the time that it spares.
+    full_shelf: (u64, f64),
 }
 
 /// One way to run a step.
@@ -75,6 +80,23 @@ pub(super) struct Found {
     pub(super) leanest: Candidate,
     /// The time of a step with unlimited memory.
     pub(super) least_time: f64,
+}
+
+impl Route {
+    /// Whether slices wait in the slower tier.
+    pub(super) fn parks_slices(&self) -> bool {
+        self.sweep.is_some_and(|sweep| sweep.shelf.is_some())
+    }
+
+    /// The same with a shelf of up to `room`.
+    fn with_shelf(mut self, room: u64) -> Self {
+        if let Some(Sweep { waiting, shelf: Some(shelf), full_shelf: (full, spared) }) = &mut self.sweep {
+            *shelf = room.min(*waiting);
+            self.peak = self.peak.saturating_add(*shelf);
+            self.time -= *spared * (*shelf as f64 / *full as f64).min(1.0);
+        }
+        self
+    }
 }
 
 impl Candidate {
@@ -107,7 +129,7 @@ impl<T: Task> Search<'_, T> {
     pub(super) fn batched(&self, placement: Placement) -> Batched {
         let (one, whole) = (self.worst_costs(1, placement), self.worst_costs(self.whole_batch(), placement));
         let mut batched = Batched::new(&one, &whole, self.batch_size);
-        batched.gathered += self.sharing.map_or(0, |_| Sharing::meetings(&one, &whole));
+        batched.lasting += self.sharing.map_or(0, |_| Sharing::meetings(&one, &whole));
         batched
     }
 
@@ -132,9 +154,15 @@ impl<T: Task> Search<'_, T> {
             weights: held.weights,
             gradients: held.gradients,
             optimizer: held.optimizer,
-            data: on_host(self.data),
+            data: Bytes(on_host(self.data).0 - self.stowed(route).0),
             activations: activations.max(loading).max(indexing),
         }
+    }
+
+    /// The part of a batch's samples that waits in the slower tier.
+    pub(super) fn stowed(&self, route: &Route) -> Bytes {
+        let stows = route.parks_slices() && self.backend.kernels == Kernels::Cpu;
+        self.outline.stowable_bytes * if stows { self.batch_size } else { 0 }
     }
 
     /// The placements to try, grouped by where they put the weights, since each group needs traces of its own.
@@ -165,7 +193,7 @@ impl<T: Task> Search<'_, T> {
         let splits = self.moments.is_none() || (self.outline.independent && !meets);
         if !splits {
             // Meetings take in the rows of the other processes too.
-            let gathered = self.sharing.map_or(0, |_| self.batched(placement).gathered);
+            let gathered = self.sharing.map_or(0, |_| self.batched(placement).with_meetings(0, false));
             let routes = self.routes(self.batch_size, placement).into_iter().filter(|_| !self.backend.must_sweep);
             let routes = routes.map(|route| Route { peak: route.peak.saturating_add(gathered), ..route });
             candidates.extend(self.place(routes.collect(), placements));
@@ -204,14 +232,19 @@ impl<T: Task> Search<'_, T> {
         let costs = self.worst_costs(micro_batch, placement);
         let (mut routes, waits) = (Vec::new(), batched.points());
         let traffic = batched.written(&chain::keep_all(batched.costs.len())) as f64 * (1.0 + SWEEP_READS);
+        let on_cpu = self.backend.kernels == Kernels::Cpu;
+        let records = batched.records(if on_cpu { self.batch_size.div_ceil(micro_batch) } else { 0 });
         for tier in [None].into_iter().chain(self.backend.tier.map(Some)) {
+            let traffic_time = tier.map_or(0.0, |tier| UNHIDDEN * tier.price * traffic);
+            let (shelf, full_shelf) = (tier.map(|_| 0), (batched.widest().max(1), SPARED * traffic_time));
             for (peak, time) in sweeps::slice_points(&costs, &batched.units, self.backend.prices, tier.is_some()) {
                 let slices = self.route(&costs, micro_batch, peak, time);
+                let peak = batched.with_meetings(slices.peak, tier.is_some()).saturating_add(records);
                 let route = |waiting: &Point| Route {
-                    peak: slices.peak.saturating_add(batched.gathered + if tier.is_none() { waiting.peak } else { 0 }),
-                    time: slices.time + waiting.time + tier.map_or(0.0, |tier| UNHIDDEN * tier.price * traffic),
-                    parked: tier.map_or(0, |_| waiting.peak),
-                    sweep: Some(Sweep { waiting: waiting.peak, parks: tier.is_some() }),
+                    peak: peak.saturating_add(if tier.is_none() { waiting.peak } else { 0 }),
+                    time: slices.time + waiting.time + traffic_time,
+                    parked: tier.map_or(0, |_| waiting.peak + batched.with_meetings(0, true)),
+                    sweep: Some(Sweep { waiting: waiting.peak, shelf, full_shelf }),
                     ..slices
                 };
                 routes.extend(waits.iter().map(route));
@@ -229,7 +262,7 @@ impl<T: Task> Search<'_, T> {
         Route { micro_batch, limit: peak, peak, time, parked: 0, sweep: None, stages: costs.len() }
     }
 
-    /// Each of `routes` with the first of `placements` that fits the budget, and with the one that takes the least.
+    /// Each of `routes` with the fastest of `placements` that fits the budget, and with the one that takes the least.
     fn place(&self, routes: Vec<Route>, placements: &[Placed]) -> Vec<Candidate> {
         let candidate = |mut route: Route, placed: &Placed| {
             if placed.largest.0 > self.backend.largest_buffer {
@@ -242,10 +275,19 @@ impl<T: Task> Search<'_, T> {
         for route in routes {
             let all = placements.iter().map(|placed| candidate(route, placed));
             let possible = all.filter(|candidate| self.backend.has_room_away(candidate.away()));
-            candidates.extend(possible.clone().find(|candidate| candidate.total <= self.budget));
+            let mut fitting = possible.clone().filter(|candidate| candidate.total <= self.budget);
+            let shelving = fitting.clone().filter(|_| route.parks_slices());
+            let shelving = shelving.map(|lean| candidate(route.with_shelf(self.shelf_beside(&lean)), &lean.placed));
+            let shelving = shelving.filter(|candidate| candidate.total <= self.budget);
+            candidates.extend(shelving.min_by(|a, b| a.time.total_cmp(&b.time)).or_else(|| fitting.next()));
             candidates.extend(possible.min_by_key(|candidate| candidate.total));
         }
         candidates
+    }
+
+    /// What `candidate` leaves of the budget, less what may lie unused between tensors.
+    fn shelf_beside(&self, candidate: &Candidate) -> u64 {
+        if self.backend.packs_tensors() { (self.budget.0 - candidate.total.0) / 16 * 15 } else { 0 }
     }
 
     /// Of those about as fast as the fastest, the one that leaves least in the slower tier, and then the leanest.

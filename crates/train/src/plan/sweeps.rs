@@ -12,6 +12,8 @@ use super::chain::{self, Action, Chain, Point, Prices};
 
 /// The bundles that are on the device besides a slice's own: the next input and its gradient, and the last result.
 const IN_FLIGHT: u64 = 3;
+/// What the host keeps of each unit for each slice: its closures, and the records of its tensors.
+const RECORD: u64 = 1536;
 
 /// One stage whose samples meet, or a run of stages in which they do not.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +27,8 @@ pub(crate) struct Unit {
 pub(crate) struct Sweeps {
     pub(crate) units: Vec<Unit>,
     pub(crate) actions: Vec<Action>,
-    /// Whether what lies between units waits in the slower tier.
-    pub(crate) parks: bool,
+    /// If what lies between units may go to the slower tier, the bytes of it that stay on the device.
+    pub(crate) shelf: Option<u64>,
 }
 
 /// The units of one job, on the whole batch.
@@ -34,8 +36,9 @@ pub(super) struct Batched {
     pub(super) units: Vec<Unit>,
     /// One for each unit. Only what waits between sweeps is counted.
     pub(super) costs: Vec<Cost>,
-    /// What the meetings themselves take on the device.
-    pub(super) gathered: u64,
+    /// What a meeting takes on the device while it is held, and what meetings take all along.
+    gathering: u64,
+    pub(super) lasting: u64,
 }
 
 pub(super) fn meetings(cost: &Cost) -> Option<Meetings> {
@@ -51,7 +54,24 @@ impl Batched {
         let functions = whole.iter().filter(|cost| meetings(cost).is_some_and(|meetings| meetings.is_whole));
         let kept: u64 = functions.map(|cost| rows + cost.output + cost.saved + cost.forward.max(cost.backward)).sum();
         // The slices' rows, their concatenation, and its gradient.
-        Self { units, costs, gathered: 3 * rows + kept }
+        let (gathering, lasting) = if kept > 0 { (0, 3 * rows + kept) } else { (3 * rows, 0) };
+        Self { units, costs, gathering, lasting }
+    }
+
+    /// What the device holds if the stages peak at `own`. Rows that `park` are there only while no stage runs.
+    pub(super) fn with_meetings(&self, own: u64, parks: bool) -> u64 {
+        let peak = if parks { own.max(self.gathering) } else { own.saturating_add(self.gathering) };
+        peak.saturating_add(self.lasting)
+    }
+
+    /// What the host takes to keep track of `slices`.
+    pub(super) fn records(&self, slices: usize) -> u64 {
+        RECORD * (slices * self.units.len()) as u64
+    }
+
+    /// The most that one sweep reads.
+    pub(super) fn widest(&self) -> u64 {
+        self.costs.iter().map(|cost| cost.backward).max().unwrap_or(0)
     }
 
     /// The trade-off between what waits and the time spent on making it again, leanest first.
@@ -63,9 +83,9 @@ impl Batched {
     }
 
     /// The turns that let at most `limit` bytes wait.
-    pub(super) fn schedule(&self, limit: u64, parks: bool) -> Sweeps {
+    pub(super) fn schedule(&self, limit: u64, shelf: Option<u64>) -> Sweeps {
         let actions = chain::schedule(&self.costs, Prices::FREE, limit).expect("the limit is that of a point");
-        Sweeps { units: self.units.clone(), actions, parks }
+        Sweeps { units: self.units.clone(), actions, shelf }
     }
 
     /// A bound on the bytes that `actions` park.

@@ -76,7 +76,7 @@ pub(super) fn run(
                 Bundle::default()
             }
             Action::Hold { parked } => {
-                held.push(Parking { tier: parking.tier.filter(|_| parked), ..parking }.park(current.clone()));
+                held.push(Parking { shelf: parking.shelf.filter(|_| parked), ..parking }.park(current.clone()));
                 current
             }
             Action::Restore => parking.fetch(held.pop().expect("a schedule restores what it held")),

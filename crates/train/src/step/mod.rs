@@ -12,7 +12,7 @@ pub(crate) use loss_scale::LossScale;
 use lowburn_data::Key;
 use lowburn_models::{
     Hardware, Stage,
-    execution::{Parking, Peers},
+    execution::{Parking, Peers, Shelf},
     ops,
 };
 pub(crate) use together::differentiate_together;
@@ -94,7 +94,9 @@ fn run_slices<T: Task>(
         done += next.count;
         Some(Slice { stages, actions: next.actions, is_last: done == samples.len() })
     });
-    let parking = Parking { hardware, tier: plan.tier.as_ref() };
+    let room = plan.schedule.sweeps.as_ref().map_or(Some(0), |sweeps| sweeps.shelf);
+    let shelf = plan.tier.as_ref().zip(room).map(|(tier, room)| Shelf::new(tier, room));
+    let parking = Parking { hardware, shelf: shelf.as_ref() };
     let alone = |slice: Slice| {
         let passed = if slice.is_last { passed } else { &drop };
         chain::run_to_loss(&slice.stages, &slice.actions[0], loss_scale, parking, passed)

@@ -39,7 +39,6 @@ pub(super) fn run(
     parking: Parking,
     passed: Passed,
 ) -> Vec<Tensor<1>> {
-    let parking = Parking { tier: parking.tier.filter(|_| sweeps.parks), ..parking };
     let mut sweeper = Sweeper { units: &sweeps.units, slices, parking, loss_scale, shares: Vec::new() };
     let empty = || vec![Parked::default(); slices.len()];
     let (mut current, mut gradients) = (empty(), empty());

@@ -25,10 +25,11 @@ impl<'a, T: Task> Run<'a, T> {
     pub(super) fn stream(&self) -> Samples<'a, T::Sample> {
         let (epoch, start) = self.position(self.state.step);
         let (order, allowance) = (Key::new(self.trainer.settings.seed).named("epoch").at(epoch), self.plan.allowance);
-        match self.trainer.team.is_alone() {
+        let samples = match self.trainer.team.is_alone() {
             true => self.task.samples(order, start, allowance),
             false => self.task.portion(order, start, allowance, self.portion()),
-        }
+        };
+        self.plan.stowing(self.task, samples)
     }
 
     fn portion(&self) -> Portion {

@@ -1,11 +1,17 @@
 //! Pictures on their way into the model: their streams, and the stages that take them to logits.
 
+use std::borrow::Cow;
+
 use burn::tensor::{Device, Tensor, TensorData};
 use lowburn_data::{
     Allowance, Key,
     image::{Image, ImageSet, Mixed, Transform},
 };
-use lowburn_models::{Pass, Stage, execution::is_tracing, ops};
+use lowburn_models::{
+    Pass, Stage,
+    execution::{Stowed, Tier, is_tracing},
+    ops,
+};
 
 use super::{
     ImageTask,
@@ -17,7 +23,9 @@ use crate::Samples;
 #[derive(Default)]
 pub(crate) struct Example {
     pub(super) id: u64,
+    /// Empty once they are stowed.
     pub(super) pixels: Vec<u8>,
+    stowed: Option<Stowed>,
     /// Each class and its share. A blend of two pictures has the classes of both.
     pub(super) labels: Vec<(u32, f32)>,
     /// Its name in the cache of features, if it belongs there, and its features if they are there.
@@ -31,7 +39,16 @@ impl Example {
             .into_iter()
             .chain(partner)
             .flat_map(|(id, share)| set.labels(id).into_iter().map(move |class| (class, share)));
-        Self { id: image.id, pixels: image.pixels.data, labels: labels.collect(), cached: None }
+        Self { id: image.id, pixels: image.pixels.data, stowed: None, labels: labels.collect(), cached: None }
+    }
+
+    /// The same with its pixels in `tier`.
+    pub(super) fn stowed(self, tier: &Tier) -> Self {
+        Self { stowed: Some(tier.stow(&self.pixels)), pixels: Vec::new(), ..self }
+    }
+
+    fn read_pixels(&self) -> Cow<'_, [u8]> {
+        self.stowed.as_ref().map_or(Cow::Borrowed(&self.pixels), |stowed| stowed.read().into())
     }
 
     /// Its class, where a picture has one.
@@ -95,7 +112,9 @@ impl ImageTask {
         }
         let keys: Vec<_> =
             key.iter().flat_map(|key| examples.iter().map(|example| key.at(example.id).bits())).collect();
-        self.model.stages(examples.iter().map(|example| &example.pixels[..]).collect(), &keys, device)
+        let mut stages = self.model.features_of(examples.len(), |place| examples[place].read_pixels(), &keys, device);
+        stages.push(self.model.head());
+        stages
     }
 
     /// The features of `examples`. Those that `cache` lacked are computed, and added to it.

@@ -22,7 +22,9 @@ use lowburn_data::{
     image::{self, ImageSet, Mixup, Transform},
 };
 use lowburn_models::{
-    Param, Params, Stage, onnx,
+    Param, Params, Stage,
+    execution::Tier,
+    onnx,
     vision::{Classifier, Config, Family},
     weights::Source,
 };
@@ -134,8 +136,9 @@ impl Task for ImageTask {
     fn outline(&self) -> Outline {
         let (config, inputs) = (self.model.config(), &self.inputs);
         let features = Bytes(size_of::<f32>() as u64) * self.cache.as_ref().map_or(0, |_| self.model.feature_count());
-        let sample = Bytes(3) * config.image_size * config.image_size + features;
-        let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, sample);
+        let pixels = Bytes(3) * config.image_size * config.image_size;
+        let mut outline = Outline::new(Self::NAME, inputs.main.len() as u64, pixels + features);
+        outline.stowable_bytes = pixels;
         outline.unit = "images".into();
         let transforms = [self.centred, scores::thumbnail()];
         let scoring =
@@ -178,6 +181,10 @@ impl Task for ImageTask {
 
     fn portion(&self, order: Key, start: u64, allowance: Allowance, portion: Portion) -> Samples<'_, Example> {
         self.to_train_on(order, portion.positions(start), allowance)
+    }
+
+    fn stow(&self, example: Example, tier: &Tier) -> Example {
+        example.stowed(tier)
     }
 
     fn stages<'a>(&'a self, batch: Batch<'a, Example>) -> Vec<Stage<'a>> {
