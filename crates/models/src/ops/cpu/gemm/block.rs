@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::{
     Operand, Short, Start, Target,
-    operand::Source,
+    ahead::Ahead,
+    operand::{Source, copy},
     part,
     simd::{Kernel, Simd, prefetch},
     tile::{CACHE_LINE, Scratch, TILE_COLUMNS, TILE_ROWS, tile_sums, transpose},
@@ -15,11 +16,11 @@ use super::{
 
 pub(super) const MOST_DEPTH: usize = 320;
 pub(super) const MOST_COLUMNS: usize = 256;
-/// A transposed left side is packed whole, so that it is read along its rows.
-pub(super) const MOST_TRANSPOSED_ROWS: usize = 264;
+/// The rows of a transposed left side that are packed together: whole tiles, and whole cache lines where they come from.
+pub(super) const GROUP: usize = 48;
 /// The distance between the rows of a packed tile: not a power of two, so that they fall in different cache sets.
 pub(super) const PITCH: usize = MOST_DEPTH + 16;
-pub(super) const LEFT: usize = MOST_TRANSPOSED_ROWS * MOST_DEPTH;
+pub(super) const LEFT: usize = GROUP * MOST_DEPTH;
 pub(super) const RIGHT: usize = MOST_COLUMNS * MOST_DEPTH;
 
 pub(super) struct Block<'a> {
@@ -48,28 +49,51 @@ impl Kernel for Block<'_> {
             let start = if slice == 0 { self.target.start } else { Start::Existing };
             self.pack_right(simd, depth.clone(), left, right);
             self.round(&mut right[..self.columns.len().next_multiple_of(2 * S::LANES) * depth.len()]);
-            if self.a.transposed {
-                self.pack_transposed_left::<S>(depth.clone(), left);
-                self.round(&mut left[..self.rows.len().next_multiple_of(S::ROWS) * depth.len()]);
-            }
-            for (tile, first) in self.rows.clone().step_by(S::ROWS).enumerate() {
-                let rows = first..self.rows.end.min(first + S::ROWS);
-                if self.a.transposed {
-                    let tile = &left[tile * S::ROWS * depth.len()..];
-                    self.sweep::<S, true>(simd, rows, depth.len(), tile, right, start);
-                } else {
-                    self.a.source.gather(simd, rows.clone(), depth.clone(), left, PITCH);
-                    for row in 0..rows.len() {
-                        self.round(&mut left[row * PITCH..][..depth.len()]);
-                    }
-                    self.sweep::<S, false>(simd, rows, depth.len(), left, right, start);
-                }
+            match self.a.transposed {
+                true => self.multiply_columns(simd, depth, left, right, start),
+                false => self.multiply_rows(simd, depth, left, right, start),
             }
         }
     }
 }
 
 impl Block<'_> {
+    /// Packs the left side a tile at a time, and passes each over `right`.
+    #[inline(always)]
+    fn multiply_rows<S: Simd>(&self, simd: S, depth: Range<usize>, left: &mut [f32], right: &[f32], start: Start) {
+        let panels = self.columns.len().div_ceil(2 * S::LANES);
+        for first in self.rows.clone().step_by(S::ROWS) {
+            let rows = self.rows_from(first, S::ROWS);
+            self.a.source.gather(simd, rows.clone(), depth.clone(), left, PITCH);
+            for row in 0..rows.len() {
+                self.round(&mut left[row * PITCH..][..depth.len()]);
+            }
+            let ahead = &mut Ahead::new(&self.a.source, [self.rows_from(rows.end, S::ROWS), depth.clone()], panels);
+            self.sweep::<S, false>(simd, rows, depth.len(), [left, right], start, ahead);
+        }
+    }
+
+    /// The same for a transposed left side, of which a group of tiles is packed at a time.
+    #[inline(always)]
+    fn multiply_columns<S: Simd>(&self, simd: S, depth: Range<usize>, left: &mut [f32], right: &[f32], start: Start) {
+        let turns = self.columns.len().div_ceil(2 * S::LANES) * GROUP / S::ROWS;
+        for first in self.rows.clone().step_by(GROUP) {
+            let group = self.rows_from(first, GROUP);
+            self.pack_transposed_left::<S>(group.clone(), depth.clone(), left);
+            self.round(&mut left[..group.len().next_multiple_of(S::ROWS) * depth.len()]);
+            let ahead = &mut Ahead::new(&self.a.source, [depth.clone(), self.rows_from(group.end, GROUP)], turns);
+            for first in group.clone().step_by(S::ROWS) {
+                let (rows, tile) = (self.rows_from(first, S::ROWS), &left[(first - group.start) * depth.len()..]);
+                self.sweep::<S, true>(simd, rows, depth.len(), [tile, right], start, ahead);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn rows_from(&self, first: usize, most: usize) -> Range<usize> {
+        first..self.rows.end.min(first + most)
+    }
+
     #[inline(always)]
     fn round(&self, packed: &mut [f32]) {
         if let Some(short) = self.short {
@@ -95,9 +119,9 @@ impl Block<'_> {
             let rows = first..depth.end.min(first + TILE_ROWS);
             self.b.source.gather(simd, rows.clone(), self.columns.clone(), staging, PITCH);
             for panel in 0..panels.len() {
-                let to = &mut packed[(panel * depth.len() + first - depth.start) * width..][..rows.len() * width];
-                for (row, to) in to.chunks_exact_mut(width).enumerate() {
-                    to.copy_from_slice(&staging[row * PITCH + panel * width..][..width]);
+                let to = &mut packed[(panel * depth.len() + first - depth.start) * width..];
+                for row in 0..rows.len() {
+                    copy(simd, &staging[row * PITCH + panel * width..][..width], &mut to[row * width..]);
                 }
             }
         }
@@ -105,17 +129,18 @@ impl Block<'_> {
 
     /// Tiles of `[depth][ROWS]`.
     #[inline(always)]
-    fn pack_transposed_left<S: Simd>(&self, depth: Range<usize>, packed: &mut [f32]) {
+    fn pack_transposed_left<S: Simd>(&self, rows: Range<usize>, depth: Range<usize>, packed: &mut [f32]) {
         let Source::Matrix { data, stride } = self.a.source else { unreachable!("`Operand::t` checks this") };
-        for (step, row) in depth.clone().enumerate() {
-            let tiles = data[row * stride..][self.rows.clone()].chunks_exact(S::ROWS);
-            let (rest, mut at) = (tiles.remainder(), step * S::ROWS);
-            for tile in tiles {
-                packed[at..at + S::ROWS].copy_from_slice(tile);
-                at += S::ROWS * depth.len();
+        let (tiles, rest, each) = (rows.len() / S::ROWS, rows.len() % S::ROWS, S::ROWS * depth.len());
+        for step in 0..depth.len() {
+            let (from, to) = (&data[(depth.start + step) * stride..][rows.clone()], &mut packed[step * S::ROWS..]);
+            for tile in 0..tiles {
+                let (from, to) = (&from[tile * S::ROWS..][..S::ROWS], &mut to[tile * each..][..S::ROWS]);
+                // SAFETY: both have that length. Unlike `copy_from_slice`, this is inlined.
+                unsafe { to.as_mut_ptr().copy_from_nonoverlapping(from.as_ptr(), S::ROWS) };
             }
-            if !rest.is_empty() {
-                packed[at..at + rest.len()].copy_from_slice(rest);
+            for row in 0..rest {
+                to[tiles * each + row] = from[tiles * S::ROWS + row];
             }
         }
     }
@@ -127,26 +152,27 @@ impl Block<'_> {
         simd: S,
         rows: Range<usize>,
         depth: usize,
-        left: &[f32],
-        right: &[f32],
+        [left, right]: [&[f32]; 2],
         start: Start,
+        ahead: &mut Ahead,
     ) {
         let width = 2 * S::LANES;
         // Rows past the end of the block, and tiles that the last column cuts, are computed into this.
         let mut spare = [[0.0; TILE_COLUMNS]; TILE_ROWS];
-        let spare: [*mut f32; TILE_ROWS] = spare.each_mut().map(|row| row.as_mut_ptr());
-        let mut lines = spare;
-        for (line, row) in lines.iter_mut().zip(rows.clone()) {
-            *line = self.target.data.wrapping_add(self.target.offset(row));
+        let spare = spare.as_mut_ptr().cast::<f32>();
+        let mut lines = [spare; TILE_ROWS];
+        for row in 0..rows.len() {
+            lines[row] = self.target.data.wrapping_add(self.target.offset(rows.start + row));
         }
         for (panel, first) in self.columns.clone().step_by(width).enumerate() {
             let columns = width.min(self.columns.end - first);
-            let mut out = spare;
-            if columns == width {
-                for row in 0..TILE_ROWS {
-                    out[row] = if row < rows.len() { lines[row].wrapping_add(first) } else { spare[row] };
-                }
+            let mut out = lines;
+            for row in 0..S::ROWS {
+                let is_whole = columns == width && row < rows.len();
+                out[row] =
+                    if is_whole { lines[row].wrapping_add(first) } else { spare.wrapping_add(row * TILE_COLUMNS) };
             }
+            ahead.ask();
             let (a, b) = (left.as_ptr(), right[panel * width * depth..][..width * depth].as_ptr());
             // SAFETY: `Target::check` showed that each line holds all columns, and no other task has this block. The
             // spare rows are a tile wide. `left` holds a whole tile of this depth, and `b` a whole panel.
@@ -164,13 +190,13 @@ impl Block<'_> {
                     // SAFETY: as above.
                     let (line, sums) = unsafe {
                         let line = std::slice::from_raw_parts_mut(lines[row].add(first), columns);
-                        (line, std::slice::from_raw_parts(spare[row], columns))
+                        (line, std::slice::from_raw_parts(out[row], columns))
                     };
-                    for (column, (value, sum)) in line.iter_mut().zip(sums).enumerate() {
-                        *value = match start {
-                            Start::Zero => *sum,
-                            Start::Existing => sum + *value,
-                            Start::Bias(bias) => sum + bias[first + column],
+                    for column in 0..columns {
+                        line[column] = match start {
+                            Start::Zero => sums[column],
+                            Start::Existing => sums[column] + line[column],
+                            Start::Bias(bias) => sums[column] + bias[first + column],
                         };
                     }
                 }

@@ -5,6 +5,7 @@
 //! beyond a fixed buffer for each thread. Unless the left side is transposed (a weight gradient), each element is
 //! summed in an order that depends on the inner dimension alone, so splitting a batch leaves every bit unchanged.
 
+mod ahead;
 mod block;
 mod operand;
 #[cfg(target_arch = "x86_64")]
@@ -13,7 +14,7 @@ pub(crate) mod tile;
 
 use std::{marker::PhantomData, ops::Range};
 
-use block::{Block, MOST_COLUMNS, MOST_DEPTH, MOST_TRANSPOSED_ROWS};
+use block::{Block, MOST_COLUMNS, MOST_DEPTH};
 pub(crate) use operand::{Operand, Patches};
 use rayon::prelude::*;
 use tile::{TILE_COLUMNS, TILE_ROWS};
@@ -142,8 +143,7 @@ fn multiply_on(threads: usize, a: Operand, b: Operand, target: Target, short: Op
 /// Into how many parts to cut the rows, the columns and the depth: blocks that fit the cache, and then more of them
 /// until the threads get equal shares.
 fn cuts([rows, columns, depth]: [usize; 3], transposed: bool, threads: usize) -> [usize; 3] {
-    let most_rows = if transposed { MOST_TRANSPOSED_ROWS } else { MOST_ROWS };
-    let [mut down, mut across, mut deep] = [rows.div_ceil(most_rows), columns.div_ceil(MOST_COLUMNS), 1];
+    let [mut down, mut across, mut deep] = [rows.div_ceil(MOST_ROWS), columns.div_ceil(MOST_COLUMNS), 1];
     loop {
         let tasks = down * across * deep;
         let (height, width) = (rows / down, columns / across);

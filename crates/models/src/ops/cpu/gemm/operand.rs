@@ -71,6 +71,16 @@ impl<'a> Operand<'a> {
 }
 
 impl Source<'_> {
+    /// Its elements and the distance between its rows, if it lies in memory as a matrix does, before any activation.
+    #[inline(always)]
+    pub(super) fn in_memory(&self) -> Option<(&[f32], usize)> {
+        match *self {
+            Self::Matrix { data, stride } => Some((data, stride)),
+            Self::Patches(Patches { images, dims, filter: [1, 1], stride: 1, .. }) => Some((images, dims[3])),
+            _ => None,
+        }
+    }
+
     /// Copies a block of the source into `to`, a row every `stride` floats.
     #[inline(always)]
     pub(super) fn gather<S: Simd>(
@@ -161,7 +171,7 @@ fn cover<S: Simd>(len: usize, mut vector: impl FnMut(usize), scalar: impl FnMut(
 }
 
 #[inline(always)]
-fn copy<S: Simd>(simd: S, from: &[f32], to: &mut [f32]) {
+pub(super) fn copy<S: Simd>(simd: S, from: &[f32], to: &mut [f32]) {
     let (len, to, from) = (from.len(), to[..from.len()].as_mut_ptr(), from.as_ptr());
     // SAFETY: both slices have `len` floats, and `cover` stays inside that.
     unsafe {

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::{
     Start,
-    block::{Block, LEFT, MOST_COLUMNS, MOST_DEPTH, PITCH, RIGHT},
+    ahead::Ahead,
+    block::{Block, GROUP, LEFT, MOST_COLUMNS, MOST_DEPTH, PITCH, RIGHT},
     operand::Source,
     part,
     simd::{Kernel, Pairs, Simd},
@@ -46,17 +47,25 @@ impl Kernel for InPairs<'_> {
             let (depth, start) =
                 (terms.len().div_ceil(2), if slice == 0 { block.target.start } else { Start::Existing });
             self.pack_right(simd, terms.clone(), staging, right);
+            let (source, panels) = (&block.a.source, block.columns.len().div_ceil(TILE_COLUMNS));
             if block.a.transposed {
-                self.pack_transposed_left(terms.clone(), left);
-            }
-            for (tile, first) in block.rows.clone().step_by(TILE_ROWS).enumerate() {
-                let rows = first..block.rows.end.min(first + TILE_ROWS);
-                if block.a.transposed {
-                    block.sweep::<S, true>(simd, rows, depth, &left[tile * TILE_ROWS * depth..], right, start);
-                } else {
-                    self.pack_rows(simd, &block.a.source, [rows.clone(), terms.clone()], staging, left);
-                    block.sweep::<S, false>(simd, rows, depth, left, right, start);
+                for first in block.rows.clone().step_by(GROUP) {
+                    let group = block.rows_from(first, GROUP);
+                    self.pack_transposed_left(group.clone(), terms.clone(), left);
+                    let next = [terms.clone(), block.rows_from(group.end, GROUP)];
+                    let ahead = &mut Ahead::new(source, next, panels * GROUP / TILE_ROWS);
+                    for first in group.clone().step_by(TILE_ROWS) {
+                        let (rows, tile) = (block.rows_from(first, TILE_ROWS), &left[(first - group.start) * depth..]);
+                        block.sweep::<S, true>(simd, rows, depth, [tile, right], start, ahead);
+                    }
                 }
+                continue;
+            }
+            for first in block.rows.clone().step_by(TILE_ROWS) {
+                let rows = block.rows_from(first, TILE_ROWS);
+                self.pack_rows(simd, source, [rows.clone(), terms.clone()], staging, left);
+                let ahead = &mut Ahead::new(source, [block.rows_from(rows.end, TILE_ROWS), terms.clone()], panels);
+                block.sweep::<S, false>(simd, rows, depth, [left, right], start, ahead);
             }
         }
     }
@@ -108,9 +117,9 @@ impl InPairs<'_> {
 
     /// Tiles of `[pairs][TILE_ROWS]`.
     #[inline(always)]
-    fn pack_transposed_left(&self, terms: Range<usize>, packed: &mut [f32]) {
+    fn pack_transposed_left(&self, rows: Range<usize>, terms: Range<usize>, packed: &mut [f32]) {
         let Source::Matrix { data, stride } = self.block.a.source else { unreachable!("`Operand::t` checks this") };
-        let (rows, depth) = (&self.block.rows, terms.len().div_ceil(2));
+        let depth = terms.len().div_ceil(2);
         for (pair, term) in terms.clone().step_by(2).enumerate() {
             let both = two_rows(&data[rows.start..], stride, term..terms.end, rows.len());
             self.deal::<TILE_ROWS>(both, &mut packed[pair * TILE_ROWS..], depth);
