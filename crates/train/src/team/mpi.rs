@@ -26,6 +26,8 @@ const THREAD_SERIALIZED: c_int = 2;
 const TEXT: usize = 8192;
 /// A wait yields for this long, and then sleeps for a twentieth of what it has lasted, up to the longest pause.
 const EAGER: Duration = Duration::from_millis(1);
+/// MPI moves a message only while it is polled, a fragment at a time. So a wait yields this much longer for each byte.
+const EAGER_A_BYTE: Duration = Duration::from_nanos(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
@@ -179,7 +181,7 @@ impl Mpi {
                 &raw mut request,
             )
         };
-        self.wait(request, idle);
+        self.wait(request, size_of_val(&all[..]), idle);
         all
     }
 
@@ -213,7 +215,8 @@ impl Mpi {
 
     /// Waits for the sum, which is empty unless it is for this process.
     pub(super) fn finish(&self, mut pending: Pending) -> Vec<f32> {
-        pending.request.take().into_iter().for_each(|request| self.wait(request, drop));
+        let bytes = size_of_val(&pending.sent[..]);
+        pending.request.take().into_iter().for_each(|request| self.wait(request, bytes, drop));
         std::mem::take(&mut pending.received)
     }
 
@@ -222,7 +225,7 @@ impl Mpi {
         let (buffer, length, mut request) = (values.as_mut_ptr().cast(), count(values.len()), 0);
         // SAFETY: `values` is borrowed until the wait has ended.
         unsafe { (self.calls().spread)(buffer, length, self.float, count(owner), group, &raw mut request) };
-        self.wait(request, drop);
+        self.wait(request, size_of_val(values), drop);
     }
 
     /// No other call may follow.
@@ -231,11 +234,11 @@ impl Mpi {
         unsafe { (self.calls().finalize)() };
     }
 
-    fn wait(&self, mut request: Handle, idle: impl Fn(Duration)) {
-        let began = Instant::now();
+    fn wait(&self, mut request: Handle, bytes: usize, idle: impl Fn(Duration)) {
+        let (began, eager) = (Instant::now(), EAGER + EAGER_A_BYTE.mul_f64(bytes as f64));
         while !self.calls().has_ended(&mut request) {
             let waited = began.elapsed();
-            if waited < EAGER {
+            if waited < eager {
                 thread::yield_now()
             } else {
                 thread::sleep((waited / 20).min(LONGEST_PAUSE))
