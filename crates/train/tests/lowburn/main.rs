@@ -30,7 +30,7 @@ mod report;
 mod runs;
 #[cfg(feature = "text")]
 mod shell;
-#[cfg(feature = "text")]
+#[cfg(all(feature = "image", feature = "text"))]
 mod spill;
 #[cfg(feature = "text")]
 mod text;

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::{harness::Sandbox, image::with_photos};
 
-const JOB: &str = "train image --model scratch:resnet18 --image-size 8 --batch-size 4 --optimizer sgd";
+const JOB: &str = "train image --model scratch:resnet10 --image-size 8 --batch-size 4 --optimizer sgd";
 
 /// The pieces of `page` that lie between `start` and the next `end`.
 fn between<'a>(page: &'a str, start: &str, end: &str) -> Vec<&'a str> {

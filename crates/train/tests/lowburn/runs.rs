@@ -8,7 +8,7 @@ use crate::{
 };
 
 const JOB: &str =
-    "image --data photos --model scratch:resnet18 --image-size 16 --batch-size 4 --no-eval --optimizer sgd";
+    "image --data photos --model scratch:resnet10 --image-size 16 --batch-size 4 --no-eval --optimizer sgd";
 
 fn trained(more: &str) -> Sandbox {
     let here = with_photos(2, 4);

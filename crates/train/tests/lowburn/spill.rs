@@ -3,8 +3,9 @@
 use std::fs;
 
 use crate::{
-    harness::{Sandbox, assert_same_tensors},
-    promises::{AMPLE, Job, number},
+    harness::{MIB, Sandbox, assert_same_tensors},
+    image::with_photos,
+    promises::{AMPLE, Job, PLAIN_SGD, assert_same_step, number},
     text::Tsdae,
 };
 
@@ -68,6 +69,23 @@ fn a_table_in_blocks_is_loaded_clipped_updated_saved_and_used_as_a_whole_one_is(
     here.run(&format!("{predict} --out full.npy")).ok();
     let vectors = |name| [(String::new(), crate::text::embeddings(here, name, 128).concat())].into();
     assert_same_tensors(&vectors("lean.npy"), &vectors("full.npy"));
+}
+
+#[test]
+fn slices_fill_what_is_left_of_the_budget_and_give_the_same_result() {
+    let flags = "image --data photos --model scratch:resnet10 --image-size 256 --batch-size 24 --threads 2 --no-eval";
+    let job = Job { here: with_photos(2, 12), flags: format!("{flags} {PLAIN_SGD}") };
+    let here = &job.here;
+    here.run(&job.train(&format!("{AMPLE} --max-steps 1 --out ample"))).ok();
+    here.copy(&here.path("ample"), "shelved");
+    here.run(&job.train(&format!("{AMPLE} --max-steps 2 --resume --out ample"))).ok();
+
+    let budget = job.minimum(&here.spill()) + 100 * MIB;
+    let peak = here.peak(&job.train(&format!("{} --memory {budget}B --max-steps 2 --resume", here.spill())), "shelved");
+    let plan = &job.summary("shelved")["plan"];
+    assert!(number(&plan["micro_batch"]) <= 2 && number(&plan["offloaded"]["activations"]) > 200 * MIB, "{plan}");
+    assert!((budget - 70 * MIB..=budget).contains(&peak), "a peak of {peak} in {budget}");
+    assert_same_step(&job, "shelved", 2);
 }
 
 #[test]

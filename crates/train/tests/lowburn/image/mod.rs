@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The smallest model, on pictures so small that a step is mostly the optimizer.
-pub const TINY: &str = "--model scratch:resnet18 --image-size 32";
+pub const TINY: &str = "--model scratch:resnet10 --image-size 32";
 
 /// A sandbox whose folder `photos` has `classes` class folders of `each` pictures.
 pub fn with_photos(classes: usize, each: usize) -> Sandbox {
@@ -37,7 +37,7 @@ impl Case for Live {
 
     fn prepare(here: &Sandbox) -> String {
         generate(&here.path("photos"), 2, 5, 40, 1).unwrap();
-        "--data photos --model scratch:resnet18 --image-size 48".into()
+        "--data photos --model scratch:resnet10 --image-size 48".into()
     }
 
     fn spoil(here: &Sandbox) -> (u64, String) {
@@ -114,11 +114,15 @@ fn the_plan_is_close_to_the_peak_where_activations_dominate() {
 
 #[test]
 fn the_headline_jobs_fit_their_budgets() {
-    let here = with_photos(2, 80);
+    let here = with_photos(2, 300);
     let job = "plan image --data photos --model scratch:resnet50 --batch-size 128 --image-size 244 --threads 8 --json";
     here.run(&format!("{job} --memory 4GiB")).ok();
     here.run(&format!("{job} --memory 1GiB")).exits(3).says("--batch-norm frozen").says("With --spill DIR");
-    here.run(&format!("{job} --memory 512MiB {}", here.spill())).ok();
+    let minimum = |batch| {
+        let plan = here.run(&format!("{job} --batch-size {batch} --memory 512MiB {}", here.spill())).ok().json();
+        plan["minimum_bytes"].as_u64().unwrap()
+    };
+    assert!(minimum(512) <= minimum(128) / 10 * 11);
     here.run(&format!("{job} --memory 1GiB --batch-norm frozen")).ok();
 }
 
