@@ -14,6 +14,21 @@ pub(crate) struct Packing {
     keys: Arc<[u32]>,
     #[cfg(feature = "gpu")]
     table: Arc<std::sync::OnceLock<Buffer>>,
+    #[cfg(feature = "gpu")]
+    bands: Arc<std::sync::OnceLock<Vec<Band>>>,
+}
+
+/// The most places of each sentence that are in one band.
+pub(crate) const BAND: usize = 512;
+
+/// The tokens at the same [`BAND`] places of every sentence.
+#[cfg(feature = "gpu")]
+pub(crate) struct Band {
+    /// The first of the places.
+    pub(crate) from: usize,
+    pub(crate) tokens: usize,
+    /// Each of the tokens. Then for each sentence, where its own begin among them.
+    pub(crate) table: Buffer,
 }
 
 impl Packing {
@@ -30,6 +45,8 @@ impl Packing {
             keys: keys.into(),
             #[cfg(feature = "gpu")]
             table: Arc::default(),
+            #[cfg(feature = "gpu")]
+            bands: Arc::default(),
         }
     }
 
@@ -41,6 +58,11 @@ impl Packing {
     #[cfg_attr(not(feature = "text"), allow(dead_code))]
     pub(crate) fn tokens(&self) -> usize {
         self.keys.len()
+    }
+
+    /// The tokens of the longest sentence.
+    pub(crate) fn longest(&self) -> usize {
+        self.spans.iter().map(Range::len).max().unwrap_or(1)
     }
 
     pub(crate) fn keys(&self) -> &[u32] {
@@ -58,6 +80,20 @@ impl Packing {
             let firsts = self.spans.iter().map(|span| span.start as u32);
             beside.table(&self.places().zip(self.keys()).flat_map(entry).chain(firsts).collect::<Vec<_>>())
         })
+    }
+
+    /// All tokens, in bands. Their tables are uploaded once, to the device of `beside`.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn bands(&self, beside: &Buffer) -> &[Band] {
+        let band = |from: usize| {
+            let (mut tokens, mut firsts) = (Vec::new(), Vec::new());
+            for span in self.spans.iter() {
+                firsts.push(tokens.len() as u32);
+                tokens.extend(span.clone().skip(from).take(BAND).map(|token| token as u32));
+            }
+            Band { from, tokens: tokens.len(), table: beside.table(&[tokens, firsts].concat()) }
+        };
+        self.bands.get_or_init(|| (0..self.longest()).step_by(BAND).map(band).collect())
     }
 
     /// For each token in order, the number of its sentence and its place in it.

@@ -1,7 +1,7 @@
 //! Multi-head attention within each sentence of a [`Packing`](super::packing::Packing).
 //!
-//! The backward pass computes the scores again, so they are never kept. On the CPU they exist for only a few queries at
-//! a time, and memory grows with the tokens and not with their square.
+//! The backward pass computes the scores again, so they are never kept. They exist for only some queries at a time, a few on
+//! the CPU and 512 of each sentence on a GPU, so memory grows with the tokens and not with their square.
 
 mod cpu;
 #[cfg(feature = "gpu")]
@@ -80,6 +80,7 @@ mod shapes {
     use super::{Attention, BUCKETS, Tensor};
     use crate::{
         Kernels,
+        ops::packing::BAND,
         trace::{self, Call},
     };
 
@@ -91,10 +92,12 @@ mod shapes {
         results: usize,
         scores: usize,
     ) -> Vec<Tensor<1>> {
-        let longest = attention.mask.packing.spans().iter().map(|span| span.len()).max().unwrap_or(0);
+        let packing = &attention.mask.packing;
+        // It bounds the first band of any sentences with as many tokens.
+        let queries = tokens.min(packing.spans().len() * BAND);
         let (count, elements) = match trace::kernels() {
             Kernels::Cpu => (results, tokens * width),
-            Kernels::Gpu => (scores, tokens * attention.heads * longest),
+            Kernels::Gpu => (scores, queries * attention.heads * packing.longest()),
         };
         (0..count).map(|_| Call::default().makes([elements])).collect()
     }
@@ -185,13 +188,13 @@ mod tests {
     }
 
     fn values_and_gradients_match_the_reference(device: &Device) {
-        // The longest sentence takes several blocks of queries.
-        let packing = Packing::new([(5, 1), (1, 2), (200, 3), (16, 4)]);
-        let (dims, cpu) = ([packing.tokens(), 18], Device::flex());
+        // The longest sentence takes several blocks of queries, and two bands.
+        let packing = Packing::new([(5, 1), (1, 2), (530, 3), (16, 4)]);
+        let (dims, cpu) = ([packing.tokens(), 12], Device::flex());
         for (causal, biased, rate) in [(false, false, 0.0), (true, false, 0.2), (false, true, 0.2), (true, true, 0.0)] {
             let on = |device| {
-                let bias = biased.then(|| random(5, [BUCKETS, 3], device));
-                let attention = Attention { heads: 3, causal, bias, mask: Mask::new(&packing, 1, rate) };
+                let bias = biased.then(|| random(5, [BUCKETS, 2], device));
+                let attention = Attention { heads: 2, causal, bias, mask: Mask::new(&packing, 1, rate) };
                 (attention, [1, 2, 3].map(|key| random(key, dims, device) * 2.0), random(4, dims, device))
             };
             let (attention, inputs, upstream) = on(device);

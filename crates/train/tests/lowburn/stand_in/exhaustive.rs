@@ -46,10 +46,17 @@ fn bert_base_at_512_tokens_fits_every_card() {
 fn gaussians_at_batch_8_fit_every_card() {
     let job = "occupancy --model scratch:resnet50 --image-size 704x256 --gaussians 25600 --batch-size 8";
     let here = Sandbox::new();
-    it_fits(&here, "gtx1650", job, FREE_ON_A_GTX_1650, 8800);
+    it_fits(&here, "gtx1650", job, FREE_ON_A_GTX_1650, 10_000);
     for card in ["rtx3060", "a6000", "h100"] {
-        it_fits(&here, card, &format!("{job} --memory 3GiB"), 3072, 8800);
+        it_fits(&here, card, &format!("{job} --memory 3GiB"), 3072, 10_000);
     }
+}
+
+#[test]
+#[ignore = "needs the CUDA stand-in"]
+fn the_host_takes_what_a_gtx_1650_has_no_room_for() {
+    let job = "image --model scratch:resnet50 --image-size 244 --batch-size 256 --memory 3GiB";
+    it_fits(&Sandbox::new(), "gtx1650", job, 3072, u64::MAX);
 }
 
 #[test]

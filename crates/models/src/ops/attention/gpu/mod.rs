@@ -1,6 +1,6 @@
-//! Attention on a GPU. The scores are `[tokens, heads, longest sentence]`, and last only as long as one call.
+//! Attention on a GPU, a [band](Band) of queries at a time. Its scores are `[tokens, heads, longest sentence]`.
 //!
-//! `tokens` in a kernel is the [table](crate::ops::packing::Packing::table) of the packing.
+//! In a kernel, `tokens` is the [table](crate::ops::packing::Packing::table) of the packing, and `band` that of the band.
 
 mod products;
 
@@ -15,13 +15,19 @@ use crate::ops::{
         Buffer, Grid, column_sums, launch,
         row::{self, UNITS, join},
     },
+    packing::Band,
 };
 
 pub(super) fn attend(attention: &Attention, inputs: [Tensor<2>; 3]) -> Tensor<2> {
     let (call, [queries, keys, values]) = Call::new(attention, inputs);
-    let weights = call.scores(&queries, &keys);
-    launch!(call.each_row(), softmax(weights.arg(), call.tokens.arg(), call.rule()));
-    call.products.mix(&weights, &values, 1.0, false).into_tensor()
+    let out = queries.unwritten(call.dims);
+    for products in call.bands() {
+        let weights = call.scores(&products, &queries, &keys);
+        let (tokens, band) = (call.tokens.arg(), products.band.table.arg());
+        launch!(call.each_row(products.band), softmax(weights.arg(), tokens, band, call.rule()));
+        products.mix_keys(&weights, &values, 1.0, &out);
+    }
+    out.into_tensor()
 }
 
 pub(super) fn gradients(
@@ -30,17 +36,24 @@ pub(super) fn gradients(
     gradient: Tensor<2>,
 ) -> ([Tensor<2>; 3], Option<Tensor<2>>) {
     let (call, [queries, keys, values]) = Call::new(attention, inputs);
-    let (products, tokens, upstream) = (&call.products, &call.tokens, Buffer::new(gradient));
-    let (weights, slopes) = (call.scores(&queries, &keys), products.scores(&upstream, &values, 1.0));
-    launch!(call.each_row(), score_gradients(weights.arg(), slopes.arg(), tokens.arg(), call.rule()));
-    let bias = call.buckets.as_ref().map(|buckets| {
-        let sums = tokens.unwritten([products.packing.tokens(), BUCKETS, attention.heads]);
-        launch!(Grid::each(&sums), add_buckets(slopes.arg(), tokens.arg(), buckets.arg(), sums.arg(), call.rule()));
-        column_sums(&sums, BUCKETS * attention.heads).into_tensor::<1>().reshape([BUCKETS, attention.heads])
-    });
-    let of_queries = products.mix(&slopes, &keys, call.scale(), false);
-    let of_keys = products.mix(&slopes, &queries, call.scale(), true);
-    let of_values = products.mix(&weights, &upstream, 1.0, true);
+    let (tokens, upstream, heads) = (&call.tokens, Buffer::new(gradient), attention.heads);
+    let [of_queries, of_keys, of_values] = [(); 3].map(|()| tokens.unwritten(call.dims));
+    let sums = call.buckets.as_ref().map(|_| tokens.unwritten([call.dims[0], BUCKETS, heads]));
+    for products in call.bands() {
+        let (weights, slopes) = (call.scores(&products, &queries, &keys), products.scores(&upstream, &values, 1.0));
+        let (each_row, band) = (call.each_row(products.band), &products.band.table);
+        launch!(each_row, score_gradients(weights.arg(), slopes.arg(), tokens.arg(), band.arg(), call.rule()));
+        if let Some((buckets, sums)) = call.buckets.as_ref().zip(sums.as_ref()) {
+            launch!(
+                Grid::units(sums, products.band.tokens * heads * BUCKETS),
+                add_buckets(slopes.arg(), tokens.arg(), band.arg(), buckets.arg(), sums.arg(), call.rule())
+            );
+        }
+        products.mix_keys(&slopes, &keys, call.scale(), &of_queries);
+        products.mix_queries(&slopes, &queries, call.scale(), &of_keys);
+        products.mix_queries(&weights, &upstream, 1.0, &of_values);
+    }
+    let bias = sums.map(|sums| column_sums(&sums, BUCKETS * heads).into_tensor::<1>().reshape([BUCKETS, heads]));
     ([of_queries, of_keys, of_values].map(Buffer::into_tensor), bias)
 }
 
@@ -50,7 +63,8 @@ pub(super) fn joined_gradients(attention: &Attention, inputs: [Tensor<2>; 3], gr
 
 struct Call<'a> {
     attention: &'a Attention,
-    products: Products<'a>,
+    /// Those of the queries.
+    dims: [usize; 2],
     tokens: Buffer,
     /// With a bias, the bucket at `longest + key - query`.
     buckets: Option<Buffer>,
@@ -58,33 +72,41 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn new(attention: &'a Attention, inputs: [Tensor<2>; 3]) -> (Self, [Buffer; 3]) {
-        let (heads, packing) = (attention.heads, &attention.mask.packing);
-        let longest = packing.spans().iter().map(|span| span.len()).max().unwrap_or(1);
-        let products = Products { packing, heads, size: inputs[0].dims()[1] / heads, longest };
-        let inputs = inputs.map(Buffer::new);
+        let (packing, dims) = (&attention.mask.packing, inputs[0].dims());
+        let (longest, inputs) = (packing.longest(), inputs.map(Buffer::new));
         let buckets = || inputs[0].table(&(0..2 * longest).map(|key| bucket(longest, key) as u32).collect::<Vec<_>>());
         let (tokens, buckets) = (packing.table(&inputs[0]).clone(), attention.bias.is_some().then(buckets));
-        (Self { attention, products, tokens, buckets }, inputs)
+        (Self { attention, dims, tokens, buckets }, inputs)
+    }
+
+    fn bands(&self) -> impl Iterator<Item = Products<'_>> {
+        let (packing, heads) = (&self.attention.mask.packing, self.attention.heads);
+        packing.bands(&self.tokens).iter().map(move |band| Products {
+            packing,
+            band,
+            heads,
+            size: self.dims[1] / heads,
+        })
     }
 
     fn scale(&self) -> f32 {
-        (self.products.size as f32).sqrt().recip()
+        ((self.dims[1] / self.attention.heads) as f32).sqrt().recip()
     }
 
     fn rule(&self) -> RuleLaunch {
         let Attention { heads, causal, mask, .. } = self.attention;
-        RuleLaunch::new(*heads, self.products.longest, u32::from(*causal), mask.site, mask.threshold, mask.scale)
+        RuleLaunch::new(*heads, mask.packing.longest(), u32::from(*causal), mask.site, mask.threshold, mask.scale)
     }
 
-    fn each_row(&self) -> Grid {
-        row::grid(&self.tokens, self.products.packing.tokens() * self.attention.heads)
+    fn each_row(&self, band: &Band) -> Grid {
+        row::grid(&self.tokens, band.tokens * self.attention.heads)
     }
 
-    fn scores(&self, queries: &Buffer, keys: &Buffer) -> Buffer {
-        let scores = self.products.scores(queries, keys, self.scale());
+    fn scores(&self, products: &Products, queries: &Buffer, keys: &Buffer) -> Buffer {
+        let scores = products.scores(queries, keys, self.scale());
         if let Some((bias, buckets)) = self.attention.bias.as_ref().zip(self.buckets.as_ref()) {
-            let (bias, tokens) = (Buffer::of(bias).arg(), self.tokens.arg());
-            launch!(Grid::each(&scores), add_bias(scores.arg(), tokens, bias, buckets.arg(), self.rule()));
+            let (bias, tokens, band) = (Buffer::of(bias).arg(), self.tokens.arg(), products.band.table.arg());
+            launch!(Grid::each(&scores), add_bias(scores.arg(), tokens, band, bias, buckets.arg(), self.rule()));
         }
         scores
     }
@@ -119,10 +141,10 @@ fn seen(tokens: &[u32], token: usize, rule: &Rule) -> usize {
     select(rule.causal == 1, place(tokens, token) + 1, sentence_length(tokens, token))
 }
 
-/// What dropout multiplies the weight of `key` by, in this cube's row.
+/// What dropout multiplies the weight of `key` by, for the query `token` in this cube's head.
 #[cube]
-fn dropout(tokens: &[u32], key: usize, rule: &Rule) -> f32 {
-    let draw = hash(tokens[3 * (CUBE_POS / rule.heads)], rule.site);
+fn dropout(tokens: &[u32], token: usize, key: usize, rule: &Rule) -> f32 {
+    let draw = hash(tokens[3 * token], rule.site);
     factor(draw, CUBE_POS % rule.heads * HEAD_COLUMNS + key, rule.threshold, rule.kept)
 }
 
@@ -145,42 +167,45 @@ fn exponentiate(scores: &mut [f32], start: usize, count: usize) -> f32 {
 }
 
 #[cube(launch)]
-fn add_bias(scores: &mut [f32], tokens: &[u32], bias: &[f32], buckets: &[u32], rule: Rule) {
+fn add_bias(scores: &mut [f32], tokens: &[u32], band: &[u32], bias: &[f32], buckets: &[u32], rule: Rule) {
     if ABSOLUTE_POS < scores.len() {
         let (row, key) = (ABSOLUTE_POS / rule.longest, ABSOLUTE_POS % rule.longest);
-        let class = buckets[rule.longest + key - place(tokens, row / rule.heads)] as usize;
+        let class = buckets[rule.longest + key - place(tokens, band[row / rule.heads] as usize)] as usize;
         scores[ABSOLUTE_POS] += bias[class * rule.heads + row % rule.heads];
     }
 }
 
 /// A cube turns one row of scores into weights, with their dropout.
 #[cube(launch)]
-fn softmax(scores: &mut [f32], tokens: &[u32], rule: Rule) {
-    let (start, token) = (CUBE_POS * rule.longest, CUBE_POS / rule.heads);
+fn softmax(scores: &mut [f32], tokens: &[u32], band: &[u32], rule: Rule) {
+    let start = CUBE_POS * rule.longest;
     if start < scores.len() {
+        let token = band[CUBE_POS / rule.heads] as usize;
         let count = seen(tokens, token, &rule);
         let total = exponentiate(scores, start, count);
         for key in range_stepped(UNIT_POS as usize, sentence_length(tokens, token), UNITS) {
-            scores[start + key] = select(key < count, scores[start + key] / total * dropout(tokens, key, &rule), 0.0);
+            scores[start + key] =
+                select(key < count, scores[start + key] / total * dropout(tokens, token, key, &rule), 0.0);
         }
     }
 }
 
 /// As [`softmax`] does to `scores`; and `slopes` goes from the gradient of those weights to that of the scores.
 #[cube(launch)]
-fn score_gradients(scores: &mut [f32], slopes: &mut [f32], tokens: &[u32], rule: Rule) {
-    let (start, token) = (CUBE_POS * rule.longest, CUBE_POS / rule.heads);
+fn score_gradients(scores: &mut [f32], slopes: &mut [f32], tokens: &[u32], band: &[u32], rule: Rule) {
+    let start = CUBE_POS * rule.longest;
     if start < scores.len() {
+        let token = band[CUBE_POS / rule.heads] as usize;
         let count = seen(tokens, token, &rule);
         let total = exponentiate(scores, start, count);
         let mut sum = 0.0f32;
         for key in range_stepped(UNIT_POS as usize, count, UNITS) {
-            sum += scores[start + key] / total * slopes[start + key] * dropout(tokens, key, &rule);
+            sum += scores[start + key] / total * slopes[start + key] * dropout(tokens, token, key, &rule);
         }
         let mean = join(sum, false);
         for key in range_stepped(UNIT_POS as usize, sentence_length(tokens, token), UNITS) {
             let weight = select(key < count, scores[start + key] / total, 0.0);
-            let kept = dropout(tokens, key, &rule);
+            let kept = dropout(tokens, token, key, &rule);
             slopes[start + key] = weight * (slopes[start + key] * kept - mean);
             scores[start + key] = weight * kept;
         }
@@ -189,10 +214,10 @@ fn score_gradients(scores: &mut [f32], slopes: &mut [f32], tokens: &[u32], rule:
 
 /// `sums` is `[tokens, BUCKETS, heads]`. Neighbouring units take the buckets of one row, and so read the same slope.
 #[cube(launch)]
-fn add_buckets(slopes: &[f32], tokens: &[u32], buckets: &[u32], sums: &mut [f32], rule: Rule) {
-    if ABSOLUTE_POS < sums.len() {
-        let (row, class) = (ABSOLUTE_POS / BUCKETS, ABSOLUTE_POS % BUCKETS);
-        let token = row / rule.heads;
+fn add_buckets(slopes: &[f32], tokens: &[u32], band: &[u32], buckets: &[u32], sums: &mut [f32], rule: Rule) {
+    let (row, class) = (ABSOLUTE_POS / BUCKETS, ABSOLUTE_POS % BUCKETS);
+    if row * rule.longest < slopes.len() {
+        let token = band[row / rule.heads] as usize;
         let first = rule.longest - place(tokens, token);
         let mut sum = 0.0f32;
         for key in 0..seen(tokens, token, &rule) {

@@ -161,8 +161,8 @@ impl Block<'_> {
         let mut spare = [[0.0; TILE_COLUMNS]; TILE_ROWS];
         let spare = spare.as_mut_ptr().cast::<f32>();
         let mut lines = [spare; TILE_ROWS];
-        for row in 0..rows.len() {
-            lines[row] = self.target.data.wrapping_add(self.target.offset(rows.start + row));
+        for row in rows.clone() {
+            lines[row - rows.start] = self.target.data.wrapping_add(self.target.offset(row));
         }
         for (panel, first) in self.columns.clone().step_by(width).enumerate() {
             let columns = width.min(self.columns.end - first);
