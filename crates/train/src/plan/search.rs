@@ -199,17 +199,20 @@ impl<T: Task> Search<'_, T> {
             candidates.extend(self.place(routes.collect(), placements));
             floor += least_time / 3.0;
         }
-        let batched = OnceCell::new();
+        let (batched, mut least) = (OnceCell::new(), u64::MAX);
         for micro_batch in micro_batches(self.batch_size) {
             let routes = match (splits, self.outline.independent && micro_batch < self.batch_size) {
                 (true, _) => self.routes(micro_batch, placement),
                 (false, true) => self.sweeps(micro_batch, placement, batched.get_or_init(|| self.batched(placement))),
                 (false, false) => break,
             };
+            // Fewer slices have fewer records, so larger ones may be leaner.
+            let peak = routes.iter().map(|route| route.peak).min().unwrap_or(u64::MAX);
+            let is_leaner = !splits && peak < std::mem::replace(&mut least, peak);
             let added = self.place(routes, placements);
             let fits = added.iter().any(|candidate| candidate.total <= self.budget);
             candidates.extend(added);
-            if !fits || self.fastest(candidates).is_some_and(|time| time <= floor * AS_FAST) {
+            if !is_leaner && (!fits || self.fastest(candidates).is_some_and(|time| time <= floor * AS_FAST)) {
                 break;
             }
         }

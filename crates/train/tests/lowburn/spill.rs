@@ -89,6 +89,16 @@ fn slices_fill_what_is_left_of_the_budget_and_give_the_same_result() {
 }
 
 #[test]
+fn the_minimum_of_many_small_slices_does_not_depend_on_the_budget() {
+    let here = with_photos(2, 300);
+    let job =
+        format!("plan image --data photos --model scratch:resnet50 --image-size 48 --batch-size 512 {}", here.spill());
+    let minimum = |budget| here.run(&format!("{job} --memory {budget} --json")).json()["minimum_bytes"].clone();
+    let refused = minimum("1MiB".into());
+    assert_eq!([minimum(format!("{refused}B")), minimum("8GiB".into())], [refused.clone(), refused]);
+}
+
+#[test]
 fn the_plan_says_what_goes_to_the_disk_and_a_refusal_offers_it() {
     let job = Job::of::<Tsdae>();
     let (here, base) = (&job.here, "--model scratch:bert-base --max-tokens 512");
