@@ -59,26 +59,30 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    /// Gives the run in `folder` a roster of the rows that `list` hands over, unless it has one.
+    /// Gives the run in `folder` a roster of the rows that `list` hands over, unless it has one. `list` returns
+    /// whether they are to be trusted.
     pub(crate) fn record(
         folder: &Path,
         fingerprint: String,
         basis: String,
-        list: impl FnOnce(&mut dyn FnMut(Row)),
+        list: impl FnOnce(&mut dyn FnMut(Row)) -> bool,
     ) -> Result<()> {
         if Self::is_in(folder) {
             return Ok(());
         }
-        let path = folder.join(ROWS);
+        let (path, mut is_trusted) = (folder.join(ROWS), false);
         write_with(&path, |file| {
             let mut written = io::Result::Ok(());
-            list(&mut |row| {
+            is_trusted = list(&mut |row| {
                 if written.is_ok() {
                     written = serde_json::to_writer(&mut *file, &row).map_err(Into::into).and_then(|()| writeln!(file));
                 }
             });
             Ok(written.map_err(FileError::io(&path))?)
         })?;
+        if !is_trusted {
+            return Ok(());
+        }
         let checksum = checksums::of_file(&path).map_err(FileError::io(&path))?;
         let roster = Self { format_version: FORMAT_VERSION, fingerprint, basis, checksum, folder: folder.into() };
         write_json(&folder.join(DESCRIPTION), &roster)

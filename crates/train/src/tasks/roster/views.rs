@@ -43,6 +43,7 @@ impl<S: Listed> Views<'_, S> {
             for (index, set) in self.indexes().enumerate() {
                 set.members().for_each(|member| add(Row::new(index, self.role(index, member.id), member)));
             }
+            true
         })
     }
 

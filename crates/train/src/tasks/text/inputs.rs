@@ -30,7 +30,7 @@ pub(super) struct Inputs {
     /// Whether `validation` comes from files of its own.
     apart: bool,
     /// The files to train on, and all their sentences, held out or not.
-    origin: Option<(Vec<PathBuf>, Corpus)>,
+    origin: Option<(roster::Origin, Corpus)>,
     /// The files that came after a resumed run began.
     pub(super) left_out: Vec<Skipped>,
     /// The files to embed.
@@ -86,12 +86,12 @@ impl Inputs {
     }
 
     fn for_training(job: &mut Job<Options>) -> Result<Self> {
-        let form = training_form(job)?;
+        let (origin, form) = (roster::Origin::new(&job.data), training_form(job)?);
         let (all, left_out) = match &job.resumed {
             Some(run) => roster::resume(run, &job.data, || corpus(job, form))?,
             None => (corpus(job, form)?, Vec::new()),
         };
-        let (origin, apart) = (Some((job.data.clone(), all.clone())), !job.val.is_empty());
+        let (origin, apart) = (Some((origin, all.clone())), !job.val.is_empty());
         let (training, validation) = if job.no_eval {
             (all, None)
         } else if apart {
@@ -113,7 +113,7 @@ impl Inputs {
     pub(super) fn record(&self, folder: &Path) -> Result<()> {
         let rows = self.validation.iter().filter(|_| !self.apart).flat_map(|set| set.corpus().located());
         list_held_out(folder, ["source", "text"], rows.map(|row| Ok(row.map(<[String; 2]>::from)?)))?;
-        self.origin.iter().try_for_each(|(paths, whole)| roster::record(folder, paths, whole))
+        self.origin.iter().try_for_each(|(origin, whole)| origin.record(folder, whole))
     }
 
     /// The sentences to train on, else the rows to score or to embed.
