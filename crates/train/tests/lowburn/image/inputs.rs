@@ -23,7 +23,7 @@ fn a_last_batch_of_one_value_a_channel_uses_the_running_statistics_and_leaves_th
     .ok();
     assert_eq!(here.curve("run", "samples"), [8.0, 9.0]);
     let [before, after] = [1, 2].map(|step| here.checkpoint("run", step, "weights"));
-    assert_eq!(before["layer4.1.bn1.running_var"], after["layer4.1.bn1.running_var"]);
+    assert_eq!(before["layer4.0.bn1.running_var"], after["layer4.0.bn1.running_var"]);
     assert_ne!(before["layer1.0.bn1.running_var"], after["layer1.0.bn1.running_var"]);
 }
 
