@@ -29,8 +29,9 @@ impl ImageSet {
         draws.iter_mut().for_each(|draw| *draw = key.at(*draw).bits());
         let mut kept = vec![0; self.classes().len().max(1)];
         for (&id, &draw) in self.ids.iter().zip(&draws) {
-            let highest = &mut kept[self.label(id).unwrap_or(0) as usize];
-            *highest = draw.max(*highest);
+            for label in self.labels_of(id).chain(self.classes().is_empty().then_some(0)) {
+                kept[label as usize] = draw.max(kept[label as usize]);
+            }
         }
         kept.sort_unstable();
         let is_free = |draw: &u64| kept.binary_search(draw).is_err();

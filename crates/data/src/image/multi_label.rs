@@ -1,19 +1,21 @@
 //! Pictures with any number of classes. The readers keep each label's text whole, and it is taken apart here.
 
-use std::collections::{BTreeSet, HashMap, hash_map::Entry};
+use std::collections::{BTreeSet, HashMap, HashSet, hash_map::Entry};
 
 use super::{classes, index::Index};
 use crate::{Bytes, Error, Key, Result};
 
-/// In the order in which they are looked for. A space is tried last, since names have spaces too.
-const SEPARATORS: [&str; 3] = ["|", ";", ","];
+/// In the order in which they are looked for. The last two come last since names have them too.
+const SEPARATORS: [&str; 4] = ["|", ";", ",", " "];
 /// What a set of classes takes, beside four bytes for each of them; and what finding a picture again takes.
 const SET_OVERHEAD: Bytes = Bytes(64);
 
 /// Makes the index's classes the single ones that its labels name, and joins the samples of one picture.
 pub(super) fn separate(index: &mut Index, are_typed: bool) -> Result<()> {
     let firsts = first_mentions(index);
-    let separator = separator(index, are_typed && firsts.is_empty());
+    // Where each class has a row of its own, a comma or a space is part of a name.
+    let likely = if firsts.is_empty() { &SEPARATORS[..] } else { &SEPARATORS[..2] };
+    let separator = separator(index, if are_typed { likely } else { &[] });
     let mut places = HashMap::new();
     let mut place_of = |name: &str| {
         let next = places.len() as u32;
@@ -58,14 +60,15 @@ fn first_mentions(index: &Index) -> Vec<[u32; 2]> {
     (0..index.len() as u32).filter_map(first).collect()
 }
 
-/// The user's, or else one that the cells have, if they `may_list` classes.
-fn separator(index: &mut Index, may_list: bool) -> Option<String> {
-    if index.options.label_separator.is_some() || !may_list {
+/// The user's, or else the first of the `likely` ones that a cell has.
+fn separator(index: &mut Index, likely: &[&str]) -> Option<String> {
+    if index.options.label_separator.is_some() {
         return index.options.label_separator.clone();
     }
-    let occurs =
-        |separator: &&str| index.classes.iter().any(|text| listed(text).is_none() && text.trim().contains(separator));
-    let found = SEPARATORS.into_iter().chain([" "]).find(occurs)?;
+    let known: HashSet<&str> = index.options.known_classes.iter().map(String::as_str).collect();
+    let may_list = |text: &&str| listed(text).is_none() && !known.contains(text);
+    let cells = || index.classes.iter().map(|text| text.trim()).filter(may_list);
+    let found = *likely.iter().find(|&&separator| cells().any(|text| text.contains(separator)))?;
     let shown = if found == " " { "spaces".into() } else { format!("`{found}`") };
     index.readings.push(format!("the classes in one cell are separated by {shown} (--label-separator)"));
     Some(found.into())

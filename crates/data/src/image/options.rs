@@ -29,6 +29,8 @@ pub struct Options {
     pub multi_label: bool,
     /// What stands between the classes in one cell.
     pub label_separator: Option<String>,
+    /// Labels that are one class each, such as a model's. No separator is guessed from them.
+    pub known_classes: Vec<String>,
     /// How label files are decoded. The encoding also serves for file and folder names that are not Unicode.
     pub reading: Reading,
     /// What becomes of alpha, and of values with more than 8 bits.

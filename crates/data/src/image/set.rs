@@ -167,6 +167,7 @@ impl ImageSet {
     }
 
     /// Splits off about `fraction` of each class, but never its last sample. Returns the rest, then that part.
+    /// A picture with several classes counts for its first.
     pub fn hold_out(&self, fraction: f64, key: Key) -> (Self, Self) {
         let mut ids = self.ids.to_vec();
         key.rng().shuffle(&mut ids);
@@ -178,7 +179,8 @@ impl ImageSet {
             owed -= taken as f64;
             taken
         };
-        let counts = if self.classes.is_empty() { vec![self.len() as u64] } else { self.counts() };
+        let mut counts = vec![0; self.classes.len().max(1)];
+        ids.iter().for_each(|&id| counts[self.label(id).unwrap_or(0) as usize] += 1);
         let mut quotas: Vec<u64> = counts.iter().map(quota).collect();
         let is_held_out = |id: &mut u32| {
             let quota = &mut quotas[self.label(*id).unwrap_or(0) as usize];
@@ -288,7 +290,7 @@ impl ImageSet {
         self.labels_of(id).next()
     }
 
-    fn labels_of(&self, id: u32) -> impl Iterator<Item = u32> {
+    pub(super) fn labels_of(&self, id: u32) -> impl Iterator<Item = u32> {
         self.index.classes_of(id).iter().filter_map(|&class| self.labels[class as usize])
     }
 

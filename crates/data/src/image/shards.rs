@@ -104,6 +104,7 @@ impl Adder<'_> {
         let is_named = self.columns.label_column().is_some_and(|column| self.shard.class_names(column).is_some());
         index.has_typed_labels |= !is_named;
         let class = Blanks::among([].into_iter(), is_named || self.options.exact_labels).class_in(label);
+        let class = class.or_else(|reason| self.options.multi_label.then_some("").ok_or(reason));
         match (class, row.picture.map(Header::from_words)) {
             (Err(reason), _) if index.is_labelled() => index.leave_out(source(), reason),
             (class, Ok(Some(header))) => {

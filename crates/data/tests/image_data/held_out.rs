@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use lowburn_data::{Key, image::ImageSet};
+use lowburn_data::{
+    Key,
+    image::{ImageSet, Options},
+};
 
 use crate::scene::{Scene, centred, images, shade};
 
@@ -41,5 +44,23 @@ fn every_class_keeps_a_picture_and_any_share_holds_one_out() {
     for seed in 0..20 {
         let counts = [0.0, 1e-9, 1.0].map(|fraction| split(&scene, fraction, seed).1.counts());
         assert_eq!(counts, [[0, 0], [1, 0], [2, 0]]);
+    }
+}
+
+#[test]
+fn pictures_with_several_classes_give_their_share_and_keep_every_class() {
+    let (scene, mut table) = (Scene::with(&[]), "file,labels\n".to_owned());
+    for level in 0..40 {
+        scene.write(&format!("{level}.png"), shade(level));
+        let labels = if level == 39 { "a|rare" } else { ["a|b|c", "b|c", "c"][level as usize % 3] };
+        table += &format!("{level}.png,{labels}\n");
+    }
+    scene.write("labels.csv", table);
+    let mut options = Options::default();
+    options.multi_label = true;
+    let set = ImageSet::open_with(&[scene.path("labels.csv")], &options).unwrap();
+    assert_eq!(set.hold_out(0.25, Key::new(0)).1.len(), 10);
+    for seed in 0..5 {
+        assert!(!set.hold_out_by_content(1.0, Key::new(seed)).unwrap().0.counts().contains(&0));
     }
 }

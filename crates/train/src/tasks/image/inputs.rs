@@ -84,20 +84,20 @@ impl Inputs {
 pub(super) fn open(job: &mut Job<Options>, purpose: Purpose, config: &mut Config) -> Result<Inputs> {
     match purpose {
         Purpose::Train => training(job, config),
-        Purpose::Predict => Ok(Inputs::new(job.options.data.open(&job.data, false, job.host_budget)?, None, false)),
+        Purpose::Predict => Ok(Inputs::new(job.options.data.open(&job.data, None, job.host_budget)?, None, false)),
         Purpose::Evaluate if config.classes.is_empty() => {
             let remedy = "train it on your classes first, and evaluate that run";
             Err(FileError::invalid(&job.model, "this model does not name its classes", remedy).into())
         }
         Purpose::Evaluate => {
-            let set = to_score(job, &job.data)?.with_classes(&config.classes)?;
+            let set = to_score(job, &job.data, &config.classes)?.with_classes(&config.classes)?;
             Ok(Inputs::new(set.clone(), Some(set), false))
         }
     }
 }
 
 fn training(job: &mut Job<Options>, config: &mut Config) -> Result<Inputs> {
-    let all = labelled(job, &job.data)?;
+    let all = labelled(job, &job.data, &[])?;
     let train = all.part(Split::Train);
     if train.is_empty() {
         let remedy = "name the folder that also holds the training split, or a folder of class folders";
@@ -114,7 +114,7 @@ fn training(job: &mut Job<Options>, config: &mut Config) -> Result<Inputs> {
     let (train, validation) = if job.no_eval {
         (train, None)
     } else if !job.val.is_empty() {
-        (train, Some(to_score(job, &job.val)?))
+        (train, Some(to_score(job, &job.val, &config.classes)?))
     } else if !all.part(Split::Validation).is_empty() {
         if job.val_fraction.is_some() {
             note("The data has a validation split of its own, so --val-fraction is not used");
@@ -164,8 +164,8 @@ pub(super) fn some_of(names: &[&str]) -> String {
 }
 
 /// The validation split of `paths`, else their test split, else all of them.
-fn to_score(job: &Job<Options>, paths: &[PathBuf]) -> Result<ImageSet> {
-    let all = labelled(job, paths)?;
+fn to_score(job: &Job<Options>, paths: &[PathBuf], classes: &[String]) -> Result<ImageSet> {
+    let all = labelled(job, paths, classes)?;
     let parts = [(Split::Validation, "validation"), (Split::Test, "test")].map(|(split, name)| (all.part(split), name));
     let Some((part, name)) = parts.into_iter().find(|(part, _)| !part.is_empty()) else { return Ok(all) };
     if part.len() < all.len() {
@@ -175,11 +175,11 @@ fn to_score(job: &Job<Options>, paths: &[PathBuf]) -> Result<ImageSet> {
 }
 
 pub(super) fn census(job: &Job<Options>) -> Result<Census> {
-    let all = labelled(job, &job.data)?;
+    let all = labelled(job, &job.data, &[])?;
     let (mut counts, mut skipped) = (all.counts(), all.skipped().to_vec());
     let mut samples = all.len() as u64;
     if !job.val.is_empty() {
-        let validation = to_score(job, &job.val)?.with_classes(all.classes())?;
+        let validation = to_score(job, &job.val, all.classes())?.with_classes(all.classes())?;
         counts.iter_mut().zip(validation.counts()).for_each(|(count, more)| *count += more);
         samples += validation.len() as u64;
         skipped.extend_from_slice(validation.skipped());
@@ -188,6 +188,6 @@ pub(super) fn census(job: &Job<Options>) -> Result<Census> {
     Ok(Census { samples, classes, lines: Vec::new(), skipped: Box::new(skipped.into_iter()) })
 }
 
-fn labelled(job: &Job<Options>, paths: &[PathBuf]) -> Result<ImageSet> {
-    job.options.data.open(paths, true, job.host_budget)
+fn labelled(job: &Job<Options>, paths: &[PathBuf], classes: &[String]) -> Result<ImageSet> {
+    job.options.data.open(paths, Some(classes), job.host_budget)
 }

@@ -61,9 +61,16 @@ pub(super) struct DataFlags {
 
 impl DataFlags {
     /// Indexes `paths` inside the `budget` of the host, if there is one, and tells the user how they were understood.
-    pub(super) fn open(&self, paths: &[PathBuf], labelled: bool, budget: Option<Bytes>) -> Result<ImageSet> {
-        let mut options = image::Options::default();
+    /// `classes` are those known so far, or `None` if the pictures need no labels.
+    pub(super) fn open(
+        &self,
+        paths: &[PathBuf],
+        classes: Option<&[String]>,
+        budget: Option<Bytes>,
+    ) -> Result<ImageSet> {
+        let (mut options, labelled) = (image::Options::default(), classes.is_some());
         options.unlabelled = !labelled;
+        options.known_classes = classes.unwrap_or_default().into();
         options.file_column.clone_from(&self.file_column);
         options.label_column.clone_from(&self.label_column);
         options.split_column.clone_from(&self.split_column);

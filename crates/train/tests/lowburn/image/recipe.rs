@@ -85,6 +85,7 @@ fn several_classes_are_read_in_each_form_that_users_write() {
         ("commas.csv", rows("file,labels", ["NaN", "Red", "pale green", "\"red, pale green, red\""])),
         ("python.csv", rows("file,labels", ["[]", "['red']", "['pale green']", "\"['red', 'pale green']\""])),
         ("columns.csv", rows("file,red,pale green", ["0,0", "1,0", "0,1", "1,1"])),
+        ("twice.csv", rows("file,labels", ["", "red\n1.png,red", "pale green", "red;pale green"])),
         ("long.csv", rows("file,label", ["", "red", "pale green", "red\n3.png,pale green"])),
         (
             "lines.jsonl",
@@ -108,6 +109,8 @@ fn several_classes_are_read_in_each_form_that_users_write() {
     here.run("check image --data spaces.csv --multi-label").ok().says("separated by spaces (--label-separator)");
     let whole = here.run("check image --data spaces.csv --multi-label --label-separator ; --json").ok().json();
     assert_eq!(whole["classes"]["pale green"], 1);
+    here.write("one-each.csv", rows("file,labels", ["red", "red", "pale green", "pale green"]));
+    here.run("check image --data bars.csv --val one-each.csv --multi-label").ok();
 }
 
 #[test]
