@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterable
@@ -12,13 +13,21 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import DoesNotFit, Error
+from ._errors import DoesNotFit, Error, UsageError
 from ._flags import Flag, Paths, StrPath, as_text, command_line, positional
 from ._program import execute
 from ._results import Census, Plan, Run
 
 Task: TypeAlias = Literal["image", "text", "occupancy"]
 Row: TypeAlias = dict[str, Any]
+
+_PROCESS_COUNTS = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]
+
+
+def _require_one_process(verb: str) -> None:
+    """Of several processes only the first is told the result."""
+    if next((os.environ[name] for name in _PROCESS_COUNTS if name in os.environ), "1") != "1":
+        raise UsageError(f'{verb}() returns no result in several processes; call lowburn.command("{verb}", ...)')
 
 
 def command(*words: StrPath, quiet: bool = False, **flags: Flag) -> str:
@@ -32,6 +41,7 @@ def train(task: Task, data: Paths | None = None, *, quiet: bool = False, **flags
     Raises DoesNotFit before anything is loaded if `memory` is too little. Ctrl-C, or a notebook's stop button, saves at
     the end of the step and raises Interrupted; `resume=True` goes on from there.
     """
+    _require_one_process("train")
     printed = command("train", task, quiet=quiet, data=data, **flags)
     model = printed.rpartition("\nModel: ")[2].splitlines()[0]
     return Run.open(Path(model).parent)
@@ -39,6 +49,7 @@ def train(task: Task, data: Paths | None = None, *, quiet: bool = False, **flags
 
 def plan(task: Task, data: Paths | None = None, *, quiet: bool = False, **flags: Flag) -> Plan:
     """How `train` would fit the same job, also if it would not. `time=True` runs a few steps to estimate its length."""
+    _require_one_process("plan")
     outcome = execute(command_line(["plan", task], {**flags, "data": data, "json": True}), quiet=quiet)
     try:
         outcome.checked()

@@ -170,3 +170,9 @@ def test_the_program_is_found_without_the_environment_being_active() -> None:
     words = [sys.executable, "-m", "lowburn", "doctor", "--json", "--device", "cpu"]
     printed = subprocess.run(words, env={**os.environ, "PATH": ""}, capture_output=True, check=True).stdout
     assert json.loads(printed)["devices"][0]["usable"]
+
+
+def test_train_is_refused_in_several_processes(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    with pytest.raises(lowburn.UsageError, match="lowburn.command"):
+        lowburn.train("text", "corpus.txt", **TEXT)

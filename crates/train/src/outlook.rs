@@ -51,12 +51,13 @@ impl fmt::Display for Outlook {
     }
 }
 
-/// A warning if this machine cannot give what the budget allows or what the plan takes on the host.
-pub(crate) fn host_shortage(plan: &Plan) -> Option<String> {
-    let (budget, planned) = (plan.budget_bytes, plan.planned_bytes);
+/// A warning if this machine cannot give what the budget allows or what the plan takes on the host, in each of
+/// its `processes`.
+pub(crate) fn host_shortage(plan: &Plan, processes: usize) -> Option<String> {
+    let (budget, planned) = (plan.budget_bytes, plan.planned_bytes * processes);
     let free = system::free_memory()?;
     let consequence = "so the system may swap or kill the run; close other programs";
-    match plan.host_bytes {
+    match plan.host_bytes.map(|host| host * processes) {
         Some(host) if host > free => {
             Some(format!("the run takes {host} on the host and {free} is free, {consequence}"))
         }

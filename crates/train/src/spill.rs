@@ -33,11 +33,12 @@ pub(crate) fn check(folder: &Path, needed: Bytes) -> Result<()> {
 }
 
 impl Plan {
-    /// Opens the slower tier, if the backend has one: `folder`, or else the host's memory.
-    pub(crate) fn open_tier(&mut self, folder: Option<&Path>) -> Result<()> {
+    /// Opens the slower tier, if the backend has one: `folder`, or else the host's memory. The folder must have
+    /// room for so many `processes`.
+    pub(crate) fn open_tier(&mut self, folder: Option<&Path>, processes: usize) -> Result<()> {
         self.tier = match folder {
             Some(folder) => {
-                check(folder, self.offloaded.total())?;
+                check(folder, self.offloaded.total() * processes)?;
                 fs::create_dir_all(folder).map_err(FileError::io(folder))?;
                 Some(Tier::disk(folder)?)
             }

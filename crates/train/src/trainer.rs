@@ -159,12 +159,18 @@ impl Trainer {
         if self.settings.spill.is_some() {
             return self.plan_within(task, optimizer, room, backend.with_disk());
         }
-        let mut plan = self.plan_within(task, optimizer, room, backend.with_host(host_room(&backend)));
+        let mut plan =
+            self.plan_within(task, optimizer, room, backend.with_host(host_room(&backend, self.neighbours())));
         if !plan.fits && plan.fault.is_none() {
             let spilling = self.plan_within(task, optimizer, Bytes(0), backend.with_disk());
             plan.minimum_with_spill_bytes = Some(spilling.minimum_bytes);
         }
         plan
+    }
+
+    /// The processes of the job that share this machine's memory and disks, this one included.
+    pub(crate) fn neighbours(&self) -> usize {
+        self.team.on_this_machine().1
     }
 
     /// What a plan may take.
@@ -175,7 +181,7 @@ impl Trainer {
     /// `plan` with its slower tier open, unless it has to be refused.
     pub(crate) fn opened(&self, plan: Plan) -> Result<Plan> {
         let mut plan = plan.accepted()?;
-        plan.open_tier(self.settings.spill.as_deref())?;
+        plan.open_tier(self.settings.spill.as_deref(), self.neighbours())?;
         Ok(plan)
     }
 
@@ -231,7 +237,8 @@ impl Trainer {
     pub(crate) fn describe(&self, outline: &Outline, plan: &Plan) -> String {
         let remarks: String = self.remarks().map(|remark| remark + "\n").collect();
         let outlook = Outlook::new(&self.settings, outline, plan);
-        let shortage = host_shortage(plan).map(|shortage| format!("\nwarning: {shortage}")).unwrap_or_default();
+        let shortage =
+            host_shortage(plan, self.neighbours()).map(|shortage| format!("\nwarning: {shortage}")).unwrap_or_default();
         let (samples, unit) = (outline.samples, &outline.unit);
         format!("{remarks}Plan for {samples} {unit} on {}:\n{plan}\n{outlook}{shortage}", self.hardware)
     }
@@ -281,9 +288,10 @@ fn available(hardware: &Hardware) -> Option<Bytes> {
     Some(Bytes(hardware.free_memory()? + limits.context))
 }
 
-/// What the host can hold for a GPU, beside the driver and the data.
-fn host_room(backend: &Backend) -> Bytes {
-    Bytes(system::free_memory().map_or(0, |free| less_margin(free).0.saturating_sub(backend.host_overhead.0)))
+/// What the host can hold for the GPU of each of its `processes`, beside the driver and the data.
+fn host_room(backend: &Backend, processes: usize) -> Bytes {
+    let share = system::free_memory().map_or(0, |free| less_margin(free).0 / processes as u64);
+    Bytes(share.saturating_sub(backend.host_overhead.0))
 }
 
 /// Leaves a tenth of what is free to other programs and the file cache, in whole MiB.

@@ -15,7 +15,7 @@ pub(super) fn run<T: Recipe>(request: &mut Request<T>, json: bool, time: bool) -
     let outlook = Outlook::new(&trainer.settings, &task.outline(), &plan);
     if !json {
         print(trainer.describe(&task.outline(), &plan))?;
-    } else if let Some(shortage) = host_shortage(&plan) {
+    } else if let Some(shortage) = host_shortage(&plan, trainer.neighbours()) {
         note(format!("warning: {shortage}"));
     }
 

@@ -6,7 +6,7 @@ use lowburn_data::Key;
 
 use crate::{Error, Outline, Plan, Result, Task, Trainer, optimizer::Optimizer, run::settings_table};
 
-/// The settings that may differ between processes. Paths may, since the data is known by its fingerprint.
+/// The settings that may differ between processes. The data's paths may, since it is known by its fingerprint.
 const OWN: [&str; 8] = ["memory", "spill", "device", "threads", "data", "val", "labels", "root"];
 
 impl Trainer {
