@@ -56,7 +56,7 @@ pub struct Config {
     /// Where there is one, it reads the images in place of the ResNet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) transformer: Option<vit::Design>,
-    /// The ResNet that reads the images.
+    /// The ResNet that reads the images, unless a transformer does.
     pub backbone: Architecture,
     /// How many of its four groups of blocks are used. The last three of those, at most, feed the pyramid.
     pub resnet_groups: usize,
@@ -87,10 +87,11 @@ fn first_revision() -> u32 {
 }
 
 impl Config {
-    /// The default model on `backbone`, with GaussianFormer's 25,600 Gaussians and four blocks.
+    /// The default model on `backbone`, with GaussianFormer's 25,600 Gaussians and four blocks. It is of revision 1;
+    /// see [`Config::with_latest_revision`].
     pub fn new(backbone: &resnet::Config, grid: Grid, classes: Vec<String>) -> Self {
         Self {
-            revision: LATEST_REVISION,
+            revision: first_revision(),
             transformer: None,
             backbone: backbone.architecture,
             resnet_groups: 4,
@@ -108,12 +109,19 @@ impl Config {
         .with_gaussians(25_600)
     }
 
+    /// The same sizes in the design that new models should have.
+    #[must_use]
+    pub fn with_latest_revision(self) -> Self {
+        Self { revision: LATEST_REVISION, ..self }
+    }
+
     /// The default model on `backbone`, if that is a vision transformer.
     pub fn on_transformer(backbone: &vision::Config, grid: Grid, classes: Vec<String>) -> Option<Self> {
         let Design::Transformer(design) = &backbone.design else { return None };
         // The positions stay as they were trained, and each pass resizes them to the cameras' images.
         let stored_side = design.stored_side.or(Some(backbone.image_size / design.patch));
         Some(Self {
+            revision: LATEST_REVISION,
             transformer: Some(vit::Design { stored_side, ..design.clone() }),
             image_size: USUAL_IMAGE_SIZE.map(|side| side / design.patch * design.patch),
             mean: backbone.mean,

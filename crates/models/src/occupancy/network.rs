@@ -244,7 +244,7 @@ mod tests {
         let grid = Grid::new([-6.0, -6.0, -1.0], 1.0, [12, 12, 4], "ego");
         let config = Config::new(&resnet::Config::new(Architecture::ResNet18), grid, vec![String::new(); 3]);
         let config = Config { resnet_groups: 2, image_size: [32, 16], width: 16, blocks: 2, cut_off: 6.0, ..config };
-        let (network, device) = (Network::new(config.with_gaussians(36)), Device::flex());
+        let (network, device) = (Network::new(config.with_gaussians(36).with_latest_revision()), Device::flex());
         // At zero, as they start, the weights that read them would have no gradient.
         for param in network.params.iter().filter(|param| param.name().starts_with(LEARNED)) {
             param.set(numbers(4, param.elements()).iter().map(|x| 0.2 * x).collect(), &device);

@@ -52,6 +52,15 @@ impl Layer {
         Ok(layer)
     }
 
+    /// These settings for a new run. One that release 0.1 recorded names no revision of its model, and had the first.
+    pub(super) fn repeated(mut self, command: &Command) -> Self {
+        let has_revisions = command.get_arguments().any(|flag| flag.get_id() == "revision");
+        if has_revisions && RECORDED.iter().all(|name| self.has(name)) && !self.has("revision") {
+            self.set("revision", "1");
+        }
+        self
+    }
+
     fn from_toml(text: &str, command: &Command) -> Result<Self, String> {
         let table: toml::Table = text.parse().map_err(|cause| syntax::explain(text, &cause))?;
         let names = || command.get_arguments().map(|flag| flag.get_id().as_str()).filter(|&name| name != "config");

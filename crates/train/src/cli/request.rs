@@ -56,7 +56,9 @@ impl<T: Recipe> Request<T> {
         let command = command::<T>();
         let typed = given.clone();
         if let Some(path) = parse::<TrainFlags>(&given, &command)?.config {
-            given = given.over(Layer::read(&path, &command)?);
+            let read = Layer::read(&path, &command)?;
+            let is_new = !given.is_on("resume");
+            given = given.over(if is_new { read.repeated(&command) } else { read });
         }
         let TrainFlags { out, resume, .. } = parse(&given, &command)?;
         let is_unnamed = out.is_none() && !resume;

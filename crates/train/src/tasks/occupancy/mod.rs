@@ -172,7 +172,7 @@ fn fresh_model(source: &Source) -> Result<Box<dyn Fn(occupancy::Grid) -> Config>
         return Ok(Box::new(move |grid| Config::on_transformer(&backbone, grid, classes()).expect("it is one")));
     }
     let backbone = resnet::Config::open(source)?;
-    Ok(Box::new(move |grid| Config::new(&backbone, grid, classes())))
+    Ok(Box::new(move |grid| Config::new(&backbone, grid, classes()).with_latest_revision()))
 }
 
 /// `frame` as the model takes it, with its labels if it has any.

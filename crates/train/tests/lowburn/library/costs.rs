@@ -88,8 +88,9 @@ fn occupancy(hardware: &Hardware, look: Look) {
     let source = scratch("resnet18");
     let grid = occupancy::Grid::new([-20.0, -20.0, -2.0], 1.0, [40, 40, 6], "ego");
     let classes = ["road", "car"].map(String::from).into();
-    let mut config =
-        occupancy::Config::new(&resnet::Config::open(&source).unwrap(), grid, classes).with_gaussians(1600);
+    let mut config = occupancy::Config::new(&resnet::Config::open(&source).unwrap(), grid, classes)
+        .with_gaussians(1600)
+        .with_latest_revision();
     (config.image_size, config.width, config.blocks) = ([128, 64], 32, 2);
     let (labels, scored) = (vec![1; config.grid.voxels()], vec![true; config.grid.voxels()]);
     let model = occupancy::Network::new(config);

@@ -80,7 +80,7 @@ fn a_transformer_serves_as_the_backbone_at_any_multiple_of_its_patches() {
 
 /// Such a run is one of revision 1 whose `config.toml` does not say so.
 #[test]
-fn a_run_of_release_0_1_resumes_with_its_own_design_and_no_augmentation() {
+fn a_run_of_release_0_1_repeats_and_resumes_with_its_own_design_and_no_augmentation() {
     let here = with_streets(1, 2);
     let job =
         format!("train occupancy --data streets {TINY} --revision 1 --no-eval --schedule constant --batch-size 1");
@@ -90,6 +90,8 @@ fn a_run_of_release_0_1_resumes_with_its_own_design_and_no_augmentation() {
     let mut config = here.text("old/config.toml").parse::<toml::Table>().unwrap();
     config.remove("revision").unwrap();
     here.write("old/config.toml", config.to_string());
+    here.run("train occupancy --config old/config.toml --max-steps 3 --out again").ok();
+    assert_eq!(here.curve("again", "loss"), here.curve("whole", "loss"));
     here.run("train occupancy --resume --max-steps 3 --out old").ok();
     assert_eq!(here.curve("old", "loss"), here.curve("whole", "loss"));
     assert!(here.checkpoint("old", 3, "weights").contains_key("gaussians.features"));
