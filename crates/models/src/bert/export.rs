@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Config, Encoder, Pooling, layers::Layer, modules::Module};
 use crate::{
-    Hardware, Param, Result,
+    Error, Hardware, Param, Result,
     onnx::{
         Attribute::{Int, Ints},
         Graph, Model, Side, Value, leave_in_file,
@@ -21,12 +21,16 @@ impl Model {
     /// padded on either side.
     pub fn of_encoder(source: &Source) -> Result<Self> {
         let (encoder, graph, cpu) = (Encoder::open(source, Config::open(source)?)?, Graph::default(), Hardware::cpu());
-        leave_in_file(source, encoder.params(), cpu.device())?;
+        let config = encoder.config();
+        if !config.pools_prompts() && config.search_prompts() != [""; 2] {
+            let cause = "it leaves prompts out of its pooling, and the graph cannot tell them from the text";
+            return Err(Error::invalid(source.name(), cause, "export it with sentence-transformers"));
+        }
+        leave_in_file(source, |source| encoder.checkpoint(source), encoder.params(), cpu.device())?;
         encoder.load(source, 0, cpu.device())?;
 
         let sides = [Side::Named("batch"), Side::Named("length")];
         let [ids, mask] = ["input_ids", "attention_mask"].map(|name| graph.input_of_integers(name, &sides));
-        let config = encoder.config();
         let embedding = graph.slice(encoder.export(&graph, ids, mask), 1, 0..config.dimension());
         let [query, passage] = config.search_prompts();
         let preprocessing = json!({

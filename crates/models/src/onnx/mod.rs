@@ -11,12 +11,20 @@ use burn::tensor::Device;
 pub use file::Model;
 pub(crate) use graph::{Attribute, Graph, Side, Value};
 
-use crate::{Params, Result, weights::Source};
+use crate::{
+    Params, Result,
+    weights::{Source, WeightsFile},
+};
 
-/// Makes loading leave the weights in the file of `source`, so that a model of any size is written in little memory.
-/// PyTorch's own format cannot be read in parts, and is loaded whole.
-pub(crate) fn leave_in_file(source: &Source, params: &Params, device: &Device) -> Result<()> {
-    if source.scratch().is_some() || source.file("model.safetensors")?.is_some() {
+/// Makes loading leave the weights in the `checkpoint` of `source`, so that a model of any size is written in little
+/// memory. PyTorch's own format cannot be read in parts, and is loaded whole.
+pub(crate) fn leave_in_file(
+    source: &Source,
+    checkpoint: impl FnOnce(&Source) -> Result<WeightsFile>,
+    params: &Params,
+    device: &Device,
+) -> Result<()> {
+    if source.scratch().is_some() || !checkpoint(source)?.reads_whole_tensors() {
         params.iter().for_each(crate::Param::freeze);
         params.iter().filter(|param| param.can_be_away()).for_each(|param| param.stream(device));
     }

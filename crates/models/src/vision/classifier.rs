@@ -12,7 +12,7 @@ use crate::{
     tuning::Adapters,
 };
 
-/// A new head starts near zero, so that its first gradients do not wreck a pretrained backbone.
+/// Except on a ResNet, a new head starts near zero, so that its first gradients do not wreck a pretrained backbone.
 const HEAD: Init = Init::Normal(0.002);
 
 /// An image classifier.

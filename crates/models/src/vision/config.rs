@@ -90,7 +90,7 @@ impl Config {
         self.design.least_size()
     }
 
-    /// Whether its classes are those of its pretraining, such as ImageNet's, which a user's data replaces.
+    /// Whether the transformers library saved it. Its classes, such as ImageNet's, then give way to unrelated data's.
     pub fn has_stock_classes(&self) -> bool {
         matches!(&self.library, Library::Transformers { model } if !model.contains_key(transformers::OURS))
     }

@@ -18,7 +18,7 @@ impl Model {
             return Err(Error::invalid(source.name(), "its pictures are too small for it", "restore its config.json"));
         }
         let (model, graph, cpu) = (Classifier::new(config), Graph::default(), Hardware::cpu());
-        leave_in_file(source, &model.params, cpu.device())?;
+        leave_in_file(source, Source::weights, &model.params, cpu.device())?;
         model.load(source, 0, cpu.device())?;
 
         let (config, side) = (&model.config, Side::Fixed(model.config.image_size));

@@ -53,7 +53,7 @@ impl Classifier {
             return self.head_params().try_for_each(|param| file.load(param.name(), param, device));
         }
         // One trained row among fresh ones, such as ImageNet's `daisy`, would outshout them.
-        let is_replaced = theirs.has_stock_classes() && ours.class_count < theirs.class_count;
+        let is_replaced = theirs.has_stock_classes() && !ours.classes.starts_with(&theirs.classes);
         for param in self.head_params().filter(|_| !theirs.classes.is_empty() && !is_replaced) {
             let shape = [&[theirs.class_count], &param.shape()[1..]].concat();
             let (old, mut new) = (file.read(param.name(), &shape)?, param.initial_values(seed));

@@ -63,6 +63,8 @@ pub(super) fn read(json: &Value, architecture: &str) -> Result<Config, String> {
         let refusal = || format!("its config.json changes the architecture with `{name}` = {value}");
         obey(&mut design, name, value).ok_or_else(refusal)?;
     }
+    // The classifier that is saved has the usual pooling, also if this backbone had none.
+    arguments.remove("global_pool");
     let File { pretrained_cfg, top } =
         File::deserialize(json).map_err(|cause| format!("in its config.json, {cause}"))?;
     let input = pretrained_cfg.as_ref().unwrap_or(&top);

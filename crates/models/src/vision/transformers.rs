@@ -69,7 +69,9 @@ pub(super) fn read(json: &Value, processor: &Value) -> Result<Config, String> {
         (config.mean, config.deviation) = ([0.5; 3], [0.5; 3]);
     }
     if !is_resnet {
-        config.image_size = entry(json, "image_size", 224)?;
+        // DINOv2's is that of its table of positions, which it resizes to the pictures.
+        let most = if json["model_type"] == "vit" { usize::MAX } else { config.image_size };
+        config.image_size = entry(json, "image_size", 224)?.min(most);
     }
     read_processor(&mut config, processor).ok_or(OTHER_INPUT)?;
     Ok(config)

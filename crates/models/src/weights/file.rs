@@ -116,7 +116,7 @@ impl WeightsFile {
         param.check()
     }
 
-    fn reads_whole_tensors(&self) -> bool {
+    pub(crate) fn reads_whole_tensors(&self) -> bool {
         match &self.content {
             Content::Shards(shards) => shards.iter().any(Self::reads_whole_tensors),
             content => matches!(content, Content::Pytorch(..)),

@@ -134,5 +134,9 @@ fn what_cannot_be_exported_leaves_no_file() {
     here.run("export scratch:resnet18 --out model.safetensors").exits(2).says("end it in .onnx");
     here.write("bare/config.json", r#"{"architecture": "resnet18"}"#);
     here.run("export bare --out bare.onnx").exits(1).says("it has no weights");
-    assert_eq!(here.names("."), ["bare"]);
+    here.copy(&fixture("text/mpnet/model"), "prompted");
+    here.write("prompted/1_Pooling/config.json", r#"{"pooling_mode": "mean", "include_prompt": false}"#);
+    here.write("prompted/config_sentence_transformers.json", r#"{"prompts": {"query": "query: "}}"#);
+    here.run("export prompted --out prompted.onnx").exits(1).says("leaves prompts out of its pooling");
+    assert_eq!(here.names("."), ["bare", "prompted"]);
 }

@@ -27,6 +27,13 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<ImageTask
     let source = job.source()?;
     let mut config = Config::open(&source)?;
     let size = settle_size(job, &mut config, purpose)?;
+    if config.has_stock_classes() && source.file("preprocessor_config.json")?.is_none() {
+        let (model, mean, deviation) = (&job.model, config.mean, config.deviation);
+        note(format!(
+            "{model} has no preprocessor_config.json, so it gets {size} pixels (--image-size), a mean of {mean:?} and a \
+             deviation of {deviation:?}"
+        ));
+    }
     if job.options.data.multi_label && !config.multi_label && purpose != Purpose::Train {
         return Err(Error::Usage(format!(
             "{} gives each picture one class; drop --multi-label, or train with it",
@@ -44,6 +51,9 @@ pub(super) fn open(job: &mut Job<Options>, purpose: Purpose) -> Result<ImageTask
     let caches = purpose == Purpose::Train && model.trains_only_its_head();
     if caches && (augmented != centred || mixup.is_some()) {
         note("Only the head trains. With --no-augment and no --mixup, the backbone would see each picture only once");
+    }
+    if options.mixup.is_some_and(|alpha| alpha > 0.0) && job.batch_size == 1 {
+        note("warning: --mixup has no effect on a batch of one picture");
     }
     let cache = caches.then(|| FeatureCache::create(model.feature_count()).map(Arc::new)).transpose()?;
     let rates = options.layer_decay.filter(|&decay| decay < 1.0).map_or_else(HashMap::new, |decay| {
