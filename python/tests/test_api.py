@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -147,6 +148,8 @@ def test_an_interrupt_that_reaches_only_python_saves_and_the_run_resumes() -> No
         wait_for(lambda: has_stepped("stopped"))
         _thread.interrupt_main()
 
+    # A shell starts background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=press_stop, daemon=True).start()
     with pytest.raises(lowburn.Interrupted) as stop:
         lowburn.train("text", "corpus.txt", max_steps=500, out="stopped", **TEXT)
